@@ -1,0 +1,1 @@
+"""The Label Studio side: routes, the API client, the task queue, jobs and stored state."""

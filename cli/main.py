@@ -1,0 +1,26 @@
+"""The `spanloop` command. Command modules import torch and the SDK only when a command runs."""
+
+import logging
+from typing import Any
+
+import click
+
+from spanloop.corpus import SpanloopError
+
+
+class _Commands(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` leaves
+        except (SpanloopError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=_Commands)
+@click.version_option(package_name="spanloop")
+def main() -> None:
+    """Label medical entities and relations in Label Studio, most informative text first."""
+    logging.basicConfig(format="%(message)s")
+    logging.getLogger("spanloop").setLevel(logging.INFO)

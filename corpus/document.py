@@ -1,0 +1,164 @@
+"""Documents and their labels. Offsets are half-open code points in the untouched text."""
+
+from bisect import bisect_right
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Literal, Self
+
+from spanloop.corpus.errors import DocumentError
+
+Stretch = tuple[int, int]
+SpanKey = tuple[int, int, str]
+Source = Literal["model", "dictionary"]
+
+
+def overlap(first: Stretch, second: Stretch) -> bool:
+    return first[0] < second[1] and second[0] < first[1]
+
+
+def join_stretches(stretches: Iterable[Stretch]) -> tuple[Stretch, ...]:
+    """Sort stretches, drop the empty ones and join those that touch."""
+    joined: list[Stretch] = []
+    for start, end in sorted(stretches):
+        if joined and start <= joined[-1][1]:
+            joined[-1] = (joined[-1][0], max(end, joined[-1][1]))
+        elif start < end:
+            joined.append((start, end))
+    return tuple(joined)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """An entity mention. A person's label has neither score nor source."""
+
+    start: int
+    end: int
+    label: str
+    score: float | None = None
+    source: Source | None = None
+
+    @property
+    def stretch(self) -> Stretch:
+        return self.start, self.end
+
+    @property
+    def key(self) -> SpanKey:
+        return self.start, self.end, self.label
+
+
+@dataclass(frozen=True, slots=True)
+class Relation:
+    """A directed link between two of a document's spans, given by index.
+
+    A two-way link is two relations, and so is a pair with two labels. A person's link has no score.
+    """
+
+    head: int
+    tail: int
+    label: str
+    score: float | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Document:
+    """A text and what is known of it.
+
+    Inside a `reviewed` stretch, no span means no entity. Outside, a listed span is true and the
+    rest is unknown. A pair without a relation is a negative only if one of its ends is reviewed.
+
+    `by_name` marks labels from a source that gives names but no offsets: every occurrence of a name
+    is a span, every pair of mentions is listed, and a triple holds if any of its pairs does.
+    """
+
+    id: str
+    text: str
+    spans: tuple[Span, ...] = ()
+    relations: tuple[Relation, ...] = ()
+    reviewed: tuple[Stretch, ...] = ()
+    by_name: bool = False
+
+    def __post_init__(self) -> None:
+        length = len(self.text)
+        for span in self.spans:
+            if not 0 <= span.start < span.end <= length:
+                raise DocumentError(
+                    f"span {span.start}-{span.end} is empty or outside the text, which has {length} "
+                    "characters; offsets count code points, and the end is exclusive"
+                )
+        for relation in self.relations:
+            if not (0 <= relation.head < len(self.spans) and 0 <= relation.tail < len(self.spans)):
+                raise DocumentError(
+                    f"relation {relation.head}->{relation.tail} names a missing span; "
+                    f"head and tail index the {len(self.spans)} spans, from 0"
+                )
+        for start, end in self.reviewed:
+            if not 0 <= start <= end <= length:
+                raise DocumentError(
+                    f"reviewed stretch {start}-{end} is outside the text, which has {length} characters"
+                )
+        object.__setattr__(self, "reviewed", join_stretches(self.reviewed))
+
+    @property
+    def is_labelled(self) -> bool:
+        """Whether there is anything to learn from."""
+        return bool(self.reviewed or self.spans)
+
+    @property
+    def is_fully_reviewed(self) -> bool:
+        return not self.text or self.reviewed == ((0, len(self.text)),)
+
+    def name(self, span: Span) -> str:
+        return self.text[span.start : span.end]
+
+    def _first_reviewed_after(self, position: int) -> Stretch | None:
+        index = bisect_right(self.reviewed, position, key=lambda stretch: stretch[1])
+        return self.reviewed[index] if index < len(self.reviewed) else None
+
+    def touches_reviewed(self, start: int, end: int) -> bool:
+        stretch = self._first_reviewed_after(start)
+        return stretch is not None and stretch[0] < end
+
+    def within_reviewed(self, start: int, end: int) -> bool:
+        stretch = self._first_reviewed_after(start)
+        return stretch is not None and stretch[0] <= start and end <= stretch[1]
+
+    def with_spans(self, spans: Iterable[Span]) -> Self:
+        """Replace the spans, keeping each relation whose two ends are still there."""
+        new_spans = tuple(spans)
+        index_of = {span.key: index for index, span in enumerate(new_spans)}
+        moved = [index_of.get(span.key) for span in self.spans]
+        relations = tuple(
+            replace(relation, head=head, tail=tail)
+            for relation in self.relations
+            if (head := moved[relation.head]) is not None and (tail := moved[relation.tail]) is not None
+        )
+        return replace(self, spans=new_spans, relations=relations)
+
+
+@dataclass(frozen=True, slots=True)
+class Schema:
+    """The labels of a project.
+
+    `signatures` holds declared (head type, relation, tail type) constraints. A relation that has
+    none takes its constraints from the labels.
+    """
+
+    entities: tuple[str, ...]
+    relations: tuple[str, ...] = ()
+    signatures: tuple[tuple[str, str, str], ...] = ()
+
+    @classmethod
+    def of(cls, documents: Iterable[Document]) -> Self:
+        """The labels that the documents use."""
+        entities: set[str] = set()
+        relations: set[str] = set()
+        for document in documents:
+            entities.update(span.label for span in document.spans)
+            relations.update(relation.label for relation in document.relations)
+        return cls(tuple(sorted(entities)), tuple(sorted(relations)))
+
+    def restrict(self, document: Document) -> Document:
+        """The document without the labels that this schema lacks."""
+        relations = tuple(relation for relation in document.relations if relation.label in self.relations)
+        spans = (span for span in document.spans if span.label in self.entities)
+        return replace(document, relations=relations).with_spans(spans)
