@@ -1,0 +1,128 @@
+"""Fold the annotations of a source task and of its windows into one document.
+
+The rule for disagreements: the later annotation wins on all that lies within what it was asked
+about. What reaches outside is kept, unless the later annotator redrew, relabelled or unlinked it.
+"""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from spanloop.backend.labeling import LabelingConfig, TextField
+from spanloop.backend.results import Answer, read_answer
+from spanloop.backend.tasks import Task
+from spanloop.corpus import Document, Relation, Span, Stretch
+from spanloop.corpus.document import overlap
+
+CONFLICTS = "labels on which annotations disagree (the later one won)"
+
+Link = tuple[Span, Span, str]
+
+
+@dataclass(frozen=True)
+class Folded:
+    document: Document
+    # None for a text that survives only in windows, because its task was edited or deleted.
+    source: Task | None
+    windows: tuple[Task, ...]
+
+    @property
+    def tasks(self) -> tuple[Task, ...]:
+        return (self.source, *self.windows) if self.source else self.windows
+
+
+def asked_stretch(task: Task, text: str) -> Stretch:
+    start, end = task.window or (0, len(text))
+    return min(start, len(text)), min(end, len(text))
+
+
+def _links(document: Document) -> list[Link]:
+    spans = document.spans
+    return [(spans[link.head], spans[link.tail], link.label) for link in document.relations]
+
+
+def _apply(known: Document, answer: Answer, notes: Counter[str]) -> Document:
+    later = answer.document
+    if not known.is_labelled:
+        return later
+    later_spans, known_spans = set(later.spans), set(known.spans)
+    new_spans = later_spans - known_spans
+
+    def redrawn_as(span: Span) -> Span | None:
+        rivals = (
+            new
+            for new in new_spans
+            if new.stretch == span.stretch or (new.label == span.label and overlap(new.stretch, span.stretch))
+        )
+        return min(rivals, key=lambda new: new.key, default=None)
+
+    # What each earlier span becomes: itself, its new form, or nothing.
+    fate: dict[Span, Span | None] = {}
+    for span in known.spans:
+        if span in later_spans or span.key in answer.earlier_spans:
+            fate[span] = span
+        else:
+            fate[span] = redrawn_as(span) or (None if later.within_reviewed(*span.stretch) else span)
+
+    later_links, known_links = _links(later), _links(known)
+    later_pairs = {frozenset(link[:2]) for link in later_links}
+
+    def is_decided(head: Span, tail: Span) -> bool:
+        ends = head, tail
+        on_screen = all(end.key in answer.earlier_spans for end in ends)
+        return (
+            frozenset(ends) in later_pairs
+            or all(later.within_reviewed(*end.stretch) for end in ends)
+            or (on_screen and any(later.touches_reviewed(*end.stretch) for end in ends))
+        )
+
+    links = dict.fromkeys(
+        (head, tail, label)
+        for old_head, old_tail, label in known_links
+        if (head := fate[old_head]) and (tail := fate[old_tail]) and not is_decided(head, tail)
+    ) | dict.fromkeys(later_links)
+    spans = later_spans | {span for span in fate.values() if span}
+
+    conflicts = len(known_spans - spans) + len(set(known_links) - set(links))
+    conflicts += sum(known.within_reviewed(*span.stretch) for span in new_spans - set(fate.values()))
+    conflicts += sum(
+        known.within_reviewed(*head.stretch) and known.within_reviewed(*tail.stretch)
+        for head, tail, _ in set(later_links) - set(known_links)
+    )
+    if conflicts:
+        notes[CONFLICTS] += conflicts
+
+    index_of = {span: index for index, span in enumerate(sorted(spans, key=lambda span: span.key))}
+    relations = tuple(Relation(index_of[head], index_of[tail], label) for head, tail, label in links)
+    return replace(
+        known, spans=tuple(index_of), relations=relations, reviewed=known.reviewed + later.reviewed
+    )
+
+
+def fold(
+    tasks: Sequence[Task], config: LabelingConfig, notes: Counter[str], field: TextField | None = None
+) -> list[Folded]:
+    """Fold the tasks that share a `source_id`.
+
+    That gives one document, and one more for each earlier text of an edited source, so that labels
+    never move onto a text they were not made for. `notes` counts what was left out or overruled.
+    """
+    field = field or config.field
+    tasks_by_text: dict[str, list[Task]] = {}
+    for task in sorted(tasks, key=lambda task: (task.window is not None, task.id)):
+        if not task.is_stop:
+            tasks_by_text.setdefault(field.text_of(task.data), []).append(task)
+
+    folded: list[Folded] = []
+    for text, group in tasks_by_text.items():
+        name = f"{group[0].source_id}@{group[0].id}" if folded else str(group[0].source_id)
+        document = Document(name, text)
+        submissions = [(annotation, task) for task in group for annotation in task.submitted]
+        for annotation, task in sorted(submissions, key=lambda pair: (pair[0].updated_at, pair[0].id)):
+            # A window asks nothing about the task's other texts.
+            stretches = () if task.window and field != config.field else (asked_stretch(task, text),)
+            asked = Document(name, text, reviewed=stretches)
+            document = _apply(document, read_answer(annotation.result, asked, config, field, notes), notes)
+        source = None if group[0].window else group[0]
+        folded.append(Folded(document, source, tuple(task for task in group if task.window)))
+    return folded

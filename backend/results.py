@@ -1,0 +1,156 @@
+"""Label Studio's regions and relations, to and from documents."""
+
+import zlib
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from typing import Any
+
+from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig, TextField
+from spanloop.corpus import Document, Relation, Span, Stretch
+from spanloop.corpus.document import SpanKey, overlap
+
+Result = list[dict[str, Any]]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What one annotation says."""
+
+    document: Document
+    # Earlier labels that were on screen and still are: a link missing between two of them was deleted.
+    earlier_spans: frozenset[SpanKey] = frozenset()
+
+
+def _region_id(span: Span, *, suggested: bool) -> str:
+    """Ids survive a submit, so they record what was shown, and whether a person had labelled it."""
+    label = zlib.crc32(span.label.encode(errors="replace"))
+    return f"{'s' if suggested else 'p'}{span.start}-{span.end}-{label:x}"
+
+
+def _region(text: str, stretch: Stretch, label: str, control: str, field: TextField) -> dict[str, Any]:
+    start, end = stretch
+    value = {"start": start, "end": end, "text": text[start:end], "labels": [label]}
+    return {"from_name": control, "to_name": field.name, "type": "labels", "value": value}
+
+
+def to_result(document: Document, field: TextField, window: Stretch | None = None) -> Result:
+    """Show a document. With a window, grey the rest and leave out the links that do not touch it."""
+    ids = [_region_id(span, suggested=span.source is not None) for span in document.spans]
+    result: Result = []
+    for region_id, span in dict(zip(ids, document.spans, strict=True)).items():
+        region = _region(document.text, span.stretch, span.label, field.control_of[span.label], field)
+        region["id"] = region_id
+        if span.score is not None:
+            region["score"] = round(span.score, 4)
+        if span.source == "dictionary":
+            region["meta"] = {"text": ["dictionary"]}
+        result.append(region)
+
+    if window and field.context_control:
+        # After the entities, so that the grey lies beneath them.
+        for side, (start, end) in (("before", (0, window[0])), ("after", (window[1], len(document.text)))):
+            if start < end <= len(document.text):
+                region = _region(document.text, (start, end), CONTEXT_LABEL, field.context_control, field)
+                result.append(region | {"id": f"context-{side}", "readonly": True})
+
+    # The editor drops a second relation on a pair, so one relation carries all of the pair's labels.
+    labels_of: dict[tuple[str, str], list[str]] = {}
+    for relation in document.relations:
+        ends = document.spans[relation.head], document.spans[relation.tail]
+        if window is None or any(overlap(end.stretch, window) for end in ends):
+            labels_of.setdefault((ids[relation.head], ids[relation.tail]), []).append(relation.label)
+    for (head, tail), labels in labels_of.items():
+        two_way = head != tail and set(labels) == set(labels_of.get((tail, head), ()))
+        if not two_way or head < tail:
+            direction = "bi" if two_way else "right"
+            result.append(
+                {"type": "relation", "from_id": head, "to_id": tail, "direction": direction, "labels": labels}
+            )
+    return result
+
+
+def _strings(values: object) -> list[str]:
+    return [value for value in values if isinstance(value, str) and value] if isinstance(values, list) else []
+
+
+def _read_spans(region: dict[str, Any], text: str, notes: Counter[str]) -> list[Span]:
+    value = region.get("value")
+    value = value if isinstance(value, dict) else {}
+    start, end, labels = value.get("start"), value.get("end"), _strings(value.get("labels"))
+    if not labels:
+        notes["regions with no label, left out"] += 1
+        return []
+    if type(start) is not int or type(end) is not int or not 0 <= start < end <= len(text):
+        notes["regions outside their text, left out"] += 1
+        return []
+    # The editor writes a line break in `text` as a backslash and an n.
+    if value.get("text") not in (None, text[start:end], text[start:end].replace("\n", "\\n")):
+        notes["spans whose text disagrees with their offsets (the offsets were kept)"] += 1
+    return [Span(start, end, label) for label in labels]
+
+
+def _is_untouched(region: dict[str, Any], span: Span) -> bool:
+    """Whether a region is a pre-annotation as shown. Results that skipped the editor have no origin."""
+    if region.get("origin") is not None:
+        return bool(region["origin"] == "prediction")
+    return region.get("id") in (_region_id(span, suggested=True), _region_id(span, suggested=False))
+
+
+def _read_links(
+    item: dict[str, Any], spans_of: dict[str, list[Span]], known_labels: Sequence[str], notes: Counter[str]
+) -> list[tuple[Span, Span, str]]:
+    heads, tails = spans_of.get(str(item.get("from_id"))), spans_of.get(str(item.get("to_id")))
+    if heads is None or tails is None:
+        notes["relations with a missing end, left out"] += 1
+        return []
+    # A newly drawn relation has no label until the annotator picks one.
+    labels = _strings(item.get("labels")) or (known_labels if len(known_labels) == 1 else [])
+    if heads and tails and not labels:
+        notes["relations with no label, left out"] += 1
+    links: list[tuple[Span, Span, str]] = []
+    if item.get("direction") != "left":
+        links += product(heads, tails, labels)
+    if item.get("direction") in ("left", "bi"):
+        links += product(tails, heads, labels)
+    return links
+
+
+def read_answer(
+    result: Result,
+    asked: Document,
+    config: LabelingConfig,
+    field: TextField,
+    notes: Counter[str],
+) -> Answer:
+    """Read an annotation of `asked`, whose reviewed stretch is what the task asked about.
+
+    A pre-annotation wholly outside that stretch counts only if it was changed or linked.
+    """
+    spans_of: dict[str, list[Span]] = {}
+    kept: set[Span] = set()
+    earlier: set[SpanKey] = set()
+    for region in result:
+        if region.get("type") != "labels":
+            continue
+        if region.get("to_name") != field.name:
+            spans_of.setdefault(str(region.get("id")), [])  # Another text's: not a missing end.
+        elif field.context_control is None or region.get("from_name") != field.context_control:
+            for span in _read_spans(region, asked.text, notes):
+                spans_of.setdefault(str(region.get("id")), []).append(span)
+                if asked.touches_reviewed(*span.stretch) or not _is_untouched(region, span):
+                    kept.add(span)
+                if region.get("id") == _region_id(span, suggested=False):
+                    earlier.add(span.key)
+
+    links = {
+        link: None
+        for item in result
+        if item.get("type") == "relation"
+        for link in _read_links(item, spans_of, config.relations, notes)
+    }
+    kept.update(end for head, tail, _ in links for end in (head, tail))
+    index_of = {span: index for index, span in enumerate(sorted(kept, key=lambda span: span.key))}
+    relations = tuple(Relation(index_of[head], index_of[tail], label) for head, tail, label in links)
+    return Answer(replace(asked, spans=tuple(index_of), relations=relations), frozenset(earlier))

@@ -1,0 +1,193 @@
+"""A project's folder: what the server, its jobs and the commands tell each other."""
+
+import re
+import shutil
+from datetime import datetime
+from pathlib import Path
+from tempfile import NamedTemporaryFile
+from typing import Literal, Self, TypeVar, get_args
+
+from filelock import FileLock, Timeout
+from pydantic import BaseModel, ValidationError
+
+from spanloop.backend.labeling import LabelingConfig, parse_config
+from spanloop.backend.settings import ProjectOptions
+from spanloop.corpus import SpanloopError
+
+FORMAT_VERSION = 1
+PROJECT_UID = r"^[0-9]{1,10}\.[0-9]{1,12}$"
+VERSION_PREFIX = "spanloop-"
+
+# What a job can be asked for, beyond reading changes and starting a round if one is due:
+# check: nothing more. link: look at the project's settings again.
+# catch-up: train if any label changed. train: train in any case.
+Request = Literal["check", "link", "catch-up", "train"]
+
+Record = TypeVar("Record", bound=BaseModel)
+
+
+class StateError(SpanloopError):
+    """The data folder cannot be used."""
+
+
+class Registration(BaseModel):
+    """What the server knows of a project. Only the server writes it."""
+
+    label_config: str
+    options: ProjectOptions = ProjectOptions()
+    # From Label Studio's setup request, and only where LABEL_STUDIO_URL is not set.
+    hostname: str | None = None
+    access_token: str | None = None
+    webhook_secret: str | None = None
+    # True under label-studio-ml's own server, which reports versions of its own.
+    hosted: bool = False
+
+
+class ModelRecord(BaseModel):
+    version: str
+    encoder: str
+    trained_at: datetime
+    documents: int
+
+
+class Status(BaseModel):
+    """What the jobs know of a project. Only the holder of the project's lock writes it."""
+
+    title: str = ""
+    # The backend's title, which rank predictions must carry. None while the project is not connected.
+    rank_tag: str | None = None
+    # The project's settings before spanloop changed them.
+    settings_before: dict[str, str] = {}
+    model: ModelRecord | None = None
+    history: list[ModelRecord] = []
+    rounds: int = 0
+    rank_tick: int = 0
+    # Digests of what the model in service was trained under, and the queue chosen from.
+    trained_under: str = ""
+    queued_from: str = ""
+    annotations: int = 0
+    waiting: int = 0
+    activity: str = "idle"
+    error: str | None = None
+
+
+def write_atomically(path: Path, content: str) -> None:
+    with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".writing-", delete=False) as file:
+        temporary = Path(file.name)
+    try:
+        temporary.write_text(content, encoding="utf-8")
+        temporary.replace(path)
+    finally:
+        temporary.unlink(missing_ok=True)
+
+
+def open_data_folder(data_dir: Path) -> None:
+    """Create the data folder's contents, private to this user, or check the format of what is there."""
+    data_dir.mkdir(parents=True, exist_ok=True, mode=0o700)
+    for name in ("projects", "vectors"):
+        (data_dir / name).mkdir(exist_ok=True, mode=0o700)
+    marker = data_dir / "projects" / "format"
+    if not marker.exists():
+        write_atomically(marker, f"{FORMAT_VERSION}\n")
+    found = marker.read_text().strip()
+    if found != str(FORMAT_VERSION):
+        raise StateError(
+            f"{data_dir} has format {found}, and this spanloop reads format {FORMAT_VERSION}. "
+            "Upgrade spanloop, or name another --data-dir."
+        )
+
+
+class ProjectState:
+    def __init__(self, data_dir: Path, uid: str) -> None:
+        if not re.fullmatch(PROJECT_UID, uid):
+            raise StateError("A project is named by its id and creation time, such as 3.1798899953.")
+        self.uid = uid
+        self.project_id = int(uid.partition(".")[0])
+        self.folder = data_dir / "projects" / uid
+        self.vectors = data_dir / "vectors"
+        self.mirror_path = self.folder / "tasks.sqlite"
+        self.suggestions_path = self.folder / "suggestions.jsonl"
+        # Which annotations the model in service has seen.
+        self.trained_on_path = self.folder / "trained-on.json"
+
+    @classmethod
+    def all(cls, data_dir: Path) -> list[Self]:
+        """Oldest first, so that the last one with an id is the live one where an id was reused."""
+        names = [path.parent.name for path in data_dir.glob("projects/*/project.json")]
+        uids = [name for name in names if re.fullmatch(PROJECT_UID, name)]
+        return [cls(data_dir, uid) for uid in sorted(uids, key=lambda uid: int(uid.partition(".")[2]))]
+
+    @classmethod
+    def find(cls, data_dir: Path, project_id: int) -> Self:
+        for state in reversed(cls.all(data_dir)):
+            if state.project_id == project_id:
+                open_data_folder(data_dir)
+                return state
+        raise StateError(
+            f"Project {project_id} is not known in {data_dir}. Connect the backend to it first, "
+            "and give the --data-dir that the backend uses."
+        )
+
+    def _read(self, name: str, kind: type[Record]) -> Record | None:
+        """A missing or damaged record reads as None: Label Studio has what is needed to write it again."""
+        try:
+            return kind.model_validate_json((self.folder / name).read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def registration(self) -> Registration | None:
+        return self._read("project.json", Registration)
+
+    def register(self, registration: Registration) -> None:
+        open_data_folder(self.vectors.parent)
+        self.folder.mkdir(exist_ok=True, mode=0o700)
+        write_atomically(self.folder / "project.json", registration.model_dump_json(indent=1))
+
+    def config(self) -> LabelingConfig:
+        registration = self.registration()
+        if registration is None:
+            raise StateError(f"Project {self.project_id} has not been connected to the backend.")
+        return parse_config(registration.label_config)
+
+    def status(self) -> Status:
+        return self._read("status.json", Status) or Status()
+
+    def save_status(self, status: Status) -> None:
+        write_atomically(self.folder / "status.json", status.model_dump_json(indent=1))
+
+    def model_path(self, version: str) -> Path:
+        return self.folder / "models" / version
+
+    def prune_models(self, keep: list[str]) -> None:
+        for path in self.folder.glob("models/*"):
+            if path.name not in keep:
+                shutil.rmtree(path, ignore_errors=True)
+
+    def lock(self) -> FileLock:
+        """Held by the running job. The system frees it when a process dies."""
+        return FileLock(self.folder / "job.lock")
+
+    def is_busy(self) -> bool:
+        try:
+            with self.lock().acquire(blocking=False):
+                return False
+        except Timeout:
+            return True
+
+    # Requests are empty files: making one never waits, a burst makes one, and a crash loses none.
+
+    def request(self, request: Request) -> None:
+        (self.folder / f"{request}.wanted").touch()
+
+    def requests(self, stage: Literal["wanted", "taken"]) -> set[Request]:
+        return {request for request in get_args(Request) if (self.folder / f"{request}.{stage}").exists()}
+
+    def take_requests(self) -> set[Request]:
+        """All that is wanted, and all that an earlier job took but did not finish."""
+        for request in self.requests("wanted"):
+            (self.folder / f"{request}.wanted").replace(self.folder / f"{request}.taken")
+        return self.requests("taken")
+
+    def finish_requests(self, *only: Request) -> None:
+        for request in only or get_args(Request):
+            (self.folder / f"{request}.taken").unlink(missing_ok=True)

@@ -1,0 +1,172 @@
+"""The calls that spanloop makes to Label Studio's API. The SDK is slow to import: jobs and commands only."""
+
+import json
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import httpx
+from label_studio_sdk import LabelStudio
+from label_studio_sdk.core.api_error import ApiError
+from label_studio_sdk.core.request_options import RequestOptions
+
+from spanloop.backend.settings import Settings, SettingsError
+from spanloop.backend.tasks import Task
+from spanloop.corpus import SpanloopError
+
+PAGE_SIZE = 1000
+# `include` filters nested keys too, so it names those of annotations.
+_TASK_KEYS = "id,data,overlap,annotations,result,was_cancelled,updated_at"
+# A failed import may still have landed, so it is never resent blindly; under load it can take a minute.
+_ONCE = RequestOptions(max_retries=0, timeout_in_seconds=600)
+
+
+class StudioError(SpanloopError):
+    """Label Studio could not be reached, or refused a call."""
+
+    def __init__(self, message: str, status: int | None = None) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@dataclass(frozen=True)
+class Project:
+    id: int
+    uid: str  # how Label Studio names the project to a backend: id and creation time
+    title: str
+    label_config: str
+    sampling: str
+    model_version: str
+
+
+@dataclass(frozen=True)
+class Backend:
+    id: int
+    title: str
+    url: str
+    model_version: str
+
+
+def _filter(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
+    return {"filter": f"filter:tasks:{column}", "operator": operator, "type": kind, "value": value}
+
+
+class Studio:
+    def __init__(self, url: str, token: str) -> None:
+        self.url = url.rstrip("/")
+        with self.calling("log in"):
+            # A redirect could take the token elsewhere.
+            self.sdk = LabelStudio(
+                base_url=self.url, api_key=token, follow_redirects=False, timeout=120, max_retries=3
+            )
+
+    @classmethod
+    def configured(cls, settings: Settings) -> "Studio":
+        if not (settings.label_studio_url and settings.label_studio_api_key):
+            raise SettingsError(
+                "Set LABEL_STUDIO_URL to Label Studio's address, and LABEL_STUDIO_API_KEY to the token "
+                "on its Account & Settings page."
+            )
+        return cls(settings.label_studio_url, settings.label_studio_api_key.get_secret_value())
+
+    @contextmanager
+    def calling(self, purpose: str) -> Iterator[None]:
+        """Name a failed call's cause and remedy. Response bodies stay out: they can quote task text."""
+        failure = f"Could not {purpose}: Label Studio at {self.url}"
+        try:
+            yield
+        except ApiError as error:
+            status = error.status_code or 0
+            if status == 401:
+                remedy = (
+                    "Set LABEL_STUDIO_URL, and LABEL_STUDIO_API_KEY to a personal access token from "
+                    "Account & Settings. Legacy tokens work only where the organisation has enabled them."
+                )
+            elif status == 404:
+                remedy = "Check the project's id, and that the token's user can see it."
+            elif status < 400:
+                remedy = "Set LABEL_STUDIO_URL to Label Studio's own address, with no redirect."
+            else:
+                remedy = "Its log has the reason."
+            raise StudioError(f"{failure} answered {status}. {remedy}", status) from None
+        except httpx.HTTPError as error:
+            raise StudioError(
+                f"{failure} did not answer ({type(error).__name__}). Check that it runs, and LABEL_STUDIO_URL."
+            ) from None
+
+    def project(self, project_id: int) -> Project:
+        with self.calling(f"read project {project_id}"):
+            found = self.sdk.projects.get(project_id)
+        assert found.created_at is not None
+        return Project(
+            id=project_id,
+            uid=f"{project_id}.{int(found.created_at.timestamp())}",
+            title=found.title or "",
+            label_config=found.label_config or "",
+            sampling=str(found.sampling),
+            model_version=found.model_version or "",
+        )
+
+    def update_project(self, project_id: int, **changes: Any) -> None:
+        with self.calling(f"change {' and '.join(changes)} of project {project_id}"):
+            self.sdk.projects.update(project_id, **changes)
+
+    def _page(self, project_id: int, filters: list[dict[str, object]], order: str, **options: Any) -> Any:
+        query = json.dumps({"filters": {"conjunction": "and", "items": filters}, "ordering": [order]})
+        with self.calling(f"read the tasks of project {project_id}"):
+            return self.sdk.tasks.list(project=project_id, query=query, **options).response
+
+    def census(self, project_id: int) -> tuple[int, datetime | None]:
+        """How many tasks there are, and when one last changed, by Label Studio's clock."""
+        page = self._page(project_id, [], "-tasks:updated_at", page_size=1, include="id,updated_at")
+        return page.total, page.tasks[0].updated_at if page.tasks else None
+
+    def task_pages(self, project_id: int, *, changed_after: datetime | None = None) -> Iterator[list[Task]]:
+        """Page by id, not by number, so that tasks added or deleted meanwhile cause no gap or duplicate."""
+        last_id = 0
+        while True:
+            filters = [_filter("id", "greater", "Number", last_id)]
+            if changed_after:
+                moment = changed_after.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
+                filters.append(_filter("updated_at", "greater", "Datetime", moment))
+            page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include=_TASK_KEYS)
+            tasks = [Task.model_validate(task, from_attributes=True) for task in page.tasks]
+            yield tasks
+            if len(tasks) >= page.total or not tasks:
+                return
+            last_id = tasks[-1].id
+
+    def import_tasks(self, project_id: int, tasks: Sequence[dict[str, Any]]) -> list[int]:
+        with self.calling(f"add tasks to project {project_id}"):
+            reply = self.sdk.projects.import_tasks(
+                project_id, request=list[Any](tasks), return_task_ids=True, request_options=_ONCE
+            )
+        return list(reply.task_ids or [])
+
+    def import_predictions(self, project_id: int, predictions: Sequence[dict[str, Any]]) -> None:
+        with self.calling(f"rank the tasks of project {project_id}"):
+            reply = self.sdk.projects.import_predictions(
+                project_id, request=list[Any](predictions), request_options=_ONCE
+            )
+        # Label Studio drops what it finds invalid, and still answers 201.
+        if reply.created != len(predictions):
+            raise StudioError(
+                f"Label Studio stored {reply.created} of {len(predictions)} ranks in project {project_id}. "
+                "Its labeling config or tasks may have changed during the round."
+            )
+
+    def set_overlap(self, task_id: int, overlap: int) -> None:
+        try:
+            with self.calling(f"change task {task_id}"):
+                self.sdk.tasks.update(str(task_id), overlap=overlap)
+        except StudioError as error:
+            if error.status != 404:  # Someone deleted it meanwhile.
+                raise
+
+    def backends(self, project_id: int) -> list[Backend]:
+        """Label Studio calls each backend and saves it again before it answers, so ask sparingly."""
+        with self.calling(f"list the backends of project {project_id}"):
+            found = self.sdk.ml.list(project=project_id)
+        return [Backend(one.id, one.title or "", one.url, one.model_version or "") for one in found]
