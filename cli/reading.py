@@ -1,0 +1,96 @@
+"""How every command reads documents and writes its output."""
+
+import io
+import shutil
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, TextIO, TypeVar
+
+import click
+
+from spanloop.corpus import Document
+from spanloop.corpus.formats import READERS, FormatError, Notes, read_documents
+from spanloop.corpus.formats.files import DEFAULT_ENCODING
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+INPUT_PATH = click.Path(exists=True, path_type=Path)
+OUTPUT_PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
+_READERS = {**READERS}
+
+
+def _check_encoding(context: click.Context, parameter: click.Parameter, name: str) -> str:
+    try:
+        "".encode(name)
+    except (LookupError, UnicodeError) as error:
+        raise click.BadParameter(f"{name!r} is no text encoding; try utf-8, gbk or utf-16") from error
+    return name
+
+
+encoding_option = click.option(
+    "--encoding",
+    default=DEFAULT_ENCODING,
+    show_default=True,
+    callback=_check_encoding,
+    help="The input's text encoding, such as gbk.",
+)
+
+
+def reading_options(command: Command) -> Command:
+    """Add `--from` and `--encoding`, which arrive as `format` and `encoding`."""
+    format_option = click.option(
+        "--from",
+        "format",
+        type=click.Choice(list(_READERS), case_sensitive=False),
+        help="The input's format.  [default: recognised]",
+    )
+    return format_option(encoding_option(command))
+
+
+def read(
+    *paths: Path,
+    format: str | None = None,
+    encoding: str = DEFAULT_ENCODING,
+    text_key: str | None = None,
+    notes: Notes | None = None,
+) -> Iterator[Document]:
+    """Stream the documents of files and folders in any format, in order."""
+    for path in paths:
+        yield from read_documents(
+            path, format=format, encoding=encoding, text_key=text_key, notes=notes, readers=_READERS
+        )
+
+
+@contextmanager
+def staged(path: Path) -> Iterator[Path]:
+    """A path at which to build a file or folder, which moves to `path` only if the block succeeds."""
+    path = path.resolve()
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".spanloop-") as folder:
+        draft = Path(folder, path.name)
+        yield draft
+        if path.exists():
+            shutil.copymode(path, draft)
+        draft.replace(path)
+
+
+@contextmanager
+def atomic_output(path: Path) -> Iterator[TextIO]:
+    """A UTF-8 stream whose content reaches `path`, or for `-` standard output, only when complete."""
+    if path.is_dir():
+        raise FormatError(f"{path} is a folder; give --out the name of a file")
+    if str(path) != "-" and (path.is_file() or not path.exists()):
+        with staged(path) as draft, draft.open("w", encoding="utf-8", newline="") as stream:
+            yield stream
+        return
+    # A pipe or a device cannot be replaced, so it gets a copy.
+    with io.TextIOWrapper(tempfile.TemporaryFile(), encoding="utf-8", newline="") as spool:
+        yield spool
+        spool.seek(0)
+        sys.stdout.flush()
+        with click.open_file(path, "wb") as target:
+            shutil.copyfileobj(spool.buffer, target)
+            target.flush()

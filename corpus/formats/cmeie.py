@@ -1,0 +1,79 @@
+"""CMeIE's JSON: a text and its `spo_list` of triples, by name and without offsets."""
+
+import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import product
+
+from spanloop.corpus.document import Document, Relation, Schema, Span
+from spanloop.corpus.errors import DocumentError
+from spanloop.corpus.formats.files import InputFile, Record, take, take_id, take_label
+from spanloop.corpus.formats.notes import Notes
+
+Name = tuple[str, str]  # an entity's text and type
+NamedTriple = tuple[Name, str, Name]
+
+# Mention pairs grow with the square of a text's length.
+MAX_PAIRS = 200_000
+
+
+def place_triples(id: str, text: str, triples: list[NamedTriple], notes: Notes) -> Document:
+    """A fully reviewed document in which every occurrence of a name is a span."""
+    mentions = {
+        (name, label): [Span(*found.span(), label) for found in re.finditer(re.escape(name), text)]
+        for name, label in {end for head, _, tail in triples for end in (head, tail)}
+    }
+    spans = sorted((span for found in mentions.values() for span in found), key=lambda span: span.key)
+    index = {span: position for position, span in enumerate(spans)}
+    relations: list[Relation] = []
+    unplaced = set()
+    for head, label, tail in dict.fromkeys(triples):
+        if len(relations) + len(mentions[head]) * len(mentions[tail]) > MAX_PAIRS:
+            raise DocumentError(f"the triples have over {MAX_PAIRS:,} pairs of mentions; split the text")
+        pairs = [(index[first], index[second]) for first, second in product(mentions[head], mentions[tail])]
+        # A name that is linked to itself and occurs once has only the pair of that mention with itself.
+        relations += [Relation(*pair, label) for pair in pairs if pair[0] != pair[1] or len(pairs) == 1]
+        if not pairs:
+            unplaced.add((head[0], label, tail[0]))
+    notes.add("triples left out because a name is not in the text", f"document {id}", len(unplaced))
+    notes.unplaced.update(label for _, label, _ in unplaced)
+    return Document(id, text, tuple(spans), tuple(relations), ((0, len(text)),), by_name=True)
+
+
+def _value(record: Record, key: str) -> str:
+    """Objects and their types come as {"@value": ...}, or in older files as plain strings."""
+    if isinstance(record.get(key), dict):
+        return take_label(record[key], "@value")
+    return take_label(record, key)
+
+
+def _triple(record: Record) -> NamedTriple:
+    label = take_label(record, "predicate")
+    head, tail = ((_value(record, end), _value(record, f"{end}_type")) for end in ("subject", "object"))
+    return head, label, tail
+
+
+def _document(record: Record, default_id: str, notes: Notes) -> Document:
+    id, text = take_id(record, default_id), take(record, "text", str)
+    if record.get("spo_list") is None:
+        return Document(id, text)
+    return place_triples(id, text, [_triple(spo) for spo in take(record, "spo_list", list)], notes)
+
+
+def read(file: InputFile) -> Iterator[Document]:
+    return file.documents(partial(_document, notes=file.notes))
+
+
+def read_schema(file: InputFile) -> Schema:
+    """A CMeIE schema file: one subject type, predicate and object type a line."""
+    signatures = {}
+    for line, record in file.records():
+        with file.at(line):
+            signatures[tuple(_value(record, key) for key in ("subject_type", "predicate", "object_type"))] = (
+                None
+            )
+    return Schema(
+        tuple(dict.fromkeys(end for head, _, tail in signatures for end in (head, tail))),
+        tuple(dict.fromkeys(label for _, label, _ in signatures)),
+        tuple((head, label, tail) for head, label, tail in signatures),
+    )
