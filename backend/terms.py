@@ -1,0 +1,128 @@
+"""A project's dictionary on disk."""
+
+import sqlite3
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import closing, contextmanager
+from pathlib import Path
+
+from filelock import FileLock
+
+from spanloop.corpus.errors import SpanloopError
+from spanloop.dictionary import Dictionary, Entry, fold
+
+_FORMAT = 1
+# How long one writer waits for another. Importing a million terms takes a fraction of this.
+_WRITER_PATIENCE_SECONDS = 600
+
+# `key` is the folded term. Rounds write `learned` and users write `listed`, so neither undoes the other.
+_TABLES = f"""
+PRAGMA journal_mode = WAL;
+CREATE TABLE learned (
+    key TEXT, label TEXT, term TEXT NOT NULL, confirmed INTEGER NOT NULL, rejected INTEGER NOT NULL,
+    PRIMARY KEY (key, label)
+) WITHOUT ROWID;
+CREATE TABLE listed (
+    key TEXT, label TEXT, term TEXT NOT NULL, origin TEXT NOT NULL, PRIMARY KEY (key, label)
+) WITHOUT ROWID;
+CREATE TABLE revision (value TEXT NOT NULL);
+INSERT INTO revision VALUES ('empty');
+PRAGMA user_version = {_FORMAT};
+"""
+
+# A user's entry stands in for the learned one, and shows its counts. A block with no label covers all.
+_ENTRIES = """
+SELECT listed.term, label, coalesce(confirmed, 0), coalesce(rejected, 0), origin
+FROM listed LEFT JOIN learned USING (key, label)
+UNION ALL
+SELECT term, label, confirmed, rejected, 'learned' FROM learned
+WHERE NOT EXISTS (SELECT 1 FROM listed WHERE key = learned.key AND label IN (learned.label, ''))
+"""
+
+
+class TermStoreError(SpanloopError):
+    """The dictionary's file cannot be used."""
+
+
+class TermStore:
+    """Learned, own and blocked entries in one SQLite file.
+
+    Every call opens its own connection, so threads and processes may share a store. The write-ahead
+    log lets readers go on with the last complete state while someone writes.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / "terms.sqlite"
+        if not self.path.exists():
+            self._create()
+        with self._connect() as connection:
+            (version,) = connection.execute("PRAGMA user_version").fetchone()
+        if version != _FORMAT:
+            remedy = "upgrade spanloop" if version > _FORMAT else "move the file away to start afresh"
+            raise TermStoreError(
+                f"{self.path} has format {version}, and this spanloop reads {_FORMAT}; {remedy}"
+            )
+
+    def revision(self) -> str:
+        """A value that changes when the contents do, and only then."""
+        with self._connect() as connection:
+            return str(connection.execute("SELECT value FROM revision").fetchone()[0])
+
+    def entries(self) -> Iterator[Entry]:
+        """Users' entries and then the learned ones, each sorted by term."""
+        with self._connect() as connection:
+            for row in connection.execute(_ENTRIES):
+                yield Entry(*row)
+
+    def dictionary(self, labels: Sequence[str]) -> Dictionary:
+        """The dictionary for a project that now has these entity labels."""
+        shared = {label: label for label in (*labels, "")}  # one string for a million rows
+        with self._connect() as connection:
+            return Dictionary(
+                Entry(term, shared[label], *rest)
+                for term, label, *rest in connection.execute(_ENTRIES)
+                if label in shared
+            )
+
+    def replace_learned(self, entries: Iterable[Entry]) -> None:
+        """Put these in the place of all learned entries. Users' entries stay."""
+        new = {(fold(e.term), e.label, e.term, e.confirmed, e.rejected) for e in entries}
+        with self._write() as connection:
+            old = set(connection.execute("SELECT * FROM learned"))
+            gone = (row[:2] for row in old - new)
+            connection.executemany("DELETE FROM learned WHERE key = ? AND label = ?", gone)
+            connection.executemany("INSERT INTO learned VALUES (?, ?, ?, ?, ?)", sorted(new - old))
+
+    @contextmanager
+    def _connect(self) -> Iterator[sqlite3.Connection]:
+        try:
+            connection = sqlite3.connect(self.path, timeout=_WRITER_PATIENCE_SECONDS, isolation_level=None)
+            with closing(connection):
+                yield connection
+        except sqlite3.DatabaseError as error:
+            raise TermStoreError(
+                f"cannot use the dictionary in {self.path}: {error}; check the disk and the file's "
+                "permissions, or move a damaged file away to start afresh"
+            ) from error
+
+    @contextmanager
+    def _write(self) -> Iterator[sqlite3.Connection]:
+        """One transaction, which gets a new revision if it changed a row."""
+        with self._connect() as connection:
+            connection.execute("BEGIN IMMEDIATE")
+            yield connection
+            if connection.total_changes:
+                # Random, not counted, so a file that was deleted and rebuilt never repeats a revision.
+                connection.execute("UPDATE revision SET value = ?", (uuid.uuid4().hex,))
+            connection.execute("COMMIT")
+
+    def _create(self) -> None:
+        """Build the file aside, so that nobody sees it half made."""
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.path.with_suffix(".lock")):
+            if not self.path.exists():
+                draft = self.path.with_suffix(".new")
+                draft.unlink(missing_ok=True)
+                with closing(sqlite3.connect(draft)) as connection:
+                    connection.executescript(_TABLES)
+                draft.replace(self.path)

@@ -1,0 +1,65 @@
+"""Learning terms from people's labels."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable
+
+from spanloop.corpus.document import Document, Stretch
+from spanloop.dictionary.entries import Entry
+from spanloop.dictionary.matching import Finder, fold
+
+# Half of a UTF-16 pair is damaged text, and cannot be stored.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+def learn(documents: Iterable[Document]) -> list[Entry]:
+    """One entry for each term and label that people used, with the evidence for it, sorted by term.
+
+    Each labelled mention confirms its entry. Every other match counts against the entry if the
+    answer there is known: it lies in reviewed text, or has another label. A match inside a longer
+    labelled term is excused if that term is trusted, because the dictionary would not suggest it.
+    """
+    spellings: dict[str, str] = {}
+    confirmed: defaultdict[str, Counter[str]] = defaultdict(Counter)
+    labelled = []
+    for document in documents:
+        mentions: defaultdict[Stretch, set[str]] = defaultdict(set)
+        for span in document.spans:
+            name = document.name(span)
+            if span.score is None and name.strip() and not _SURROGATE.search(name):
+                # A drag of the mouse often takes a space along.
+                start = span.end - len(name.lstrip())
+                mentions[start, start + len(name.strip())].add(span.label)
+        for (start, end), labels in mentions.items():
+            name = document.text[start:end]
+            term = fold(name)
+            spellings[term] = min(name, spellings.get(term, name))
+            confirmed[term].update(labels)
+        if mentions or document.reviewed:
+            labelled.append((document, mentions))
+
+    terms = list(confirmed)
+    finder = Finder(terms)
+    # For each term, its judged matches, counted by the longer labelled terms that surround them.
+    judged: defaultdict[str, Counter[tuple[str, ...]]] = defaultdict(Counter)
+    for document, mentions in labelled:
+        covering: defaultdict[int, list[Stretch]] = defaultdict(list)
+        for start, end in mentions:
+            for position in range(start, end):
+                covering[position].append((start, end))
+        for index, start, end in finder.find(document.text):
+            if (start, end) not in mentions and document.within_reviewed(start, end):
+                around = (fold(document.text[a:b]) for a, b in covering.get(start, ()) if end <= b)
+                judged[terms[index]][tuple(around)] += 1
+        for start, end in mentions:
+            judged[fold(document.text[start:end])][()] += 1
+
+    entries = []
+    trusted: set[str] = set()
+    for term in sorted(terms, key=len, reverse=True):
+        matches = sum(times for around, times in judged[term].items() if trusted.isdisjoint(around))
+        for label, times in confirmed[term].items():
+            entries.append(Entry(spellings[term], label, times, matches - times))
+            if entries[-1].is_trusted:
+                trusted.add(term)
+    return sorted(entries, key=lambda entry: (entry.term, entry.label))
