@@ -17,6 +17,7 @@ from spanloop.corpus import SpanloopError
 FORMAT_VERSION = 1
 PROJECT_UID = r"^[0-9]{1,10}\.[0-9]{1,12}$"
 VERSION_PREFIX = "spanloop-"
+WEBHOOK_HEADER = "X-Spanloop-Secret"
 
 # What a job can be asked for, beyond reading changes and starting a round if one is due:
 # check: nothing more. link: look at the project's settings again.
@@ -47,7 +48,7 @@ class ModelRecord(BaseModel):
     version: str
     encoder: str
     trained_at: datetime
-    documents: int
+    annotations: int
 
 
 class Status(BaseModel):
@@ -65,10 +66,18 @@ class Status(BaseModel):
     # Digests of what the model in service was trained under, and the queue chosen from.
     trained_under: str = ""
     queued_from: str = ""
+    # Whether the last round found fewer windows than it wanted.
+    pool_exhausted: bool = False
     annotations: int = 0
     waiting: int = 0
-    activity: str = "idle"
+    notes: dict[str, int] = {}
+    activity: str = "reading"
     error: str | None = None
+
+
+def project_uid(project_id: int, created_at: datetime) -> str:
+    """How Label Studio names a project to a backend. Unlike the id, it is never reused."""
+    return f"{project_id}.{int(created_at.timestamp())}"
 
 
 def write_atomically(path: Path, content: str) -> None:
@@ -106,7 +115,7 @@ class ProjectState:
         self.folder = data_dir / "projects" / uid
         self.vectors = data_dir / "vectors"
         self.mirror_path = self.folder / "tasks.sqlite"
-        self.suggestions_path = self.folder / "suggestions.jsonl"
+        self.suggestions_path = self.folder / "suggestions.json"
         # Which annotations the model in service has seen.
         self.trained_on_path = self.folder / "trained-on.json"
 

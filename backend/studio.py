@@ -13,6 +13,7 @@ from label_studio_sdk.core.api_error import ApiError
 from label_studio_sdk.core.request_options import RequestOptions
 
 from spanloop.backend.settings import Settings, SettingsError
+from spanloop.backend.state import project_uid
 from spanloop.backend.tasks import Task
 from spanloop.corpus import SpanloopError
 
@@ -26,8 +27,9 @@ _ONCE = RequestOptions(max_retries=0, timeout_in_seconds=600)
 class StudioError(SpanloopError):
     """Label Studio could not be reached, or refused a call."""
 
-    def __init__(self, message: str, status: int | None = None) -> None:
+    def __init__(self, message: str, status: int | None = None, detail: object = None) -> None:
         super().__init__(message)
+        self.detail = detail
         self.status = status
 
 
@@ -90,10 +92,12 @@ class Studio:
                 remedy = "Set LABEL_STUDIO_URL to Label Studio's own address, with no redirect."
             else:
                 remedy = "Its log has the reason."
-            raise StudioError(f"{failure} answered {status}. {remedy}", status) from None
+            body = error.body if isinstance(error.body, dict) else {}
+            detail = body.get("validation_errors") or body.get("detail")
+            raise StudioError(f"{failure} answered {status}. {remedy}", status, detail) from None
         except httpx.HTTPError as error:
             raise StudioError(
-                f"{failure} did not answer ({type(error).__name__}). Check that it runs, and LABEL_STUDIO_URL."
+                f"{failure} did not answer ({type(error).__name__}). Is it running at that address?"
             ) from None
 
     def project(self, project_id: int) -> Project:
@@ -102,7 +106,7 @@ class Studio:
         assert found.created_at is not None
         return Project(
             id=project_id,
-            uid=f"{project_id}.{int(found.created_at.timestamp())}",
+            uid=project_uid(project_id, found.created_at),
             title=found.title or "",
             label_config=found.label_config or "",
             sampling=str(found.sampling),

@@ -5,6 +5,7 @@ from typing import Any
 
 import click
 
+from spanloop.cli import backend
 from spanloop.corpus import SpanloopError
 
 
@@ -24,3 +25,7 @@ def main() -> None:
     """Label medical entities and relations in Label Studio, most informative text first."""
     logging.basicConfig(format="%(message)s")
     logging.getLogger("spanloop").setLevel(logging.INFO)
+
+
+for command in (backend.serve, backend.worker, backend.connect, backend.disconnect, backend.status):
+    main.add_command(command)

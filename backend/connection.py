@@ -1,0 +1,154 @@
+"""The changes that spanloop makes to a project's settings, and their undoing."""
+
+import logging
+from typing import Any
+
+from spanloop.backend.labeling import add_window_controls, remove_window_controls
+from spanloop.backend.mirror import Mirror
+from spanloop.backend.settings import Settings
+from spanloop.backend.state import VERSION_PREFIX, WEBHOOK_HEADER, Status
+from spanloop.backend.studio import Backend, Project, Studio, StudioError
+from spanloop.corpus import SpanloopError
+
+logger = logging.getLogger(__name__)
+
+RANKED_ORDER = "Uncertainty sampling"
+DEFAULT_ORDER = "Sequential sampling"
+
+
+def is_ours(backend: Backend) -> bool:
+    """Label Studio keeps the version that a backend last reported."""
+    return backend.model_version.startswith(VERSION_PREFIX)
+
+
+def _webhooks(studio: Studio, project_id: int, backend: Backend) -> list[Any]:
+    with studio.calling(f"list the webhooks of project {project_id}"):
+        webhooks = studio.sdk.webhooks.list(project=str(project_id))
+    return [webhook for webhook in webhooks if webhook.url == backend.url.rstrip("/") + "/webhook"]
+
+
+def add_backend(
+    studio: Studio, project_id: int, url: str, settings: Settings, *, extra_params: str | None
+) -> None:
+    """Do what the settings form does. The backend's first job then adopts the project."""
+    studio.project(project_id)
+    existing = next(iter(studio.backends(project_id)), None)
+    if existing and not is_ours(existing) and existing.url.rstrip("/") != url.rstrip("/"):
+        raise SpanloopError(
+            f"Project {project_id} already uses another backend, at {existing.url}. "
+            "Delete it under Settings > Model first."
+        )
+    form: dict[str, Any] = {"project": project_id, "url": url, "auth_method": "NONE"}
+    if settings.user and settings.password:
+        form |= {
+            "auth_method": "BASIC_AUTH",
+            "basic_auth_user": settings.user,
+            "basic_auth_pass": settings.password.get_secret_value(),
+        }
+    if extra_params is not None:
+        form["extra_params"] = extra_params
+    try:
+        with studio.calling(f"connect project {project_id} to {url}"):
+            if existing and existing.url.rstrip("/") == url.rstrip("/"):
+                studio.sdk.ml.update(existing.id, **form)
+                return
+            # Only a new backend gets a webhook, so a backend that has moved is replaced.
+            studio.sdk.ml.create(title="spanloop", **form)
+            if existing:
+                _remove_backend(studio, project_id, existing)
+    except StudioError as error:
+        if error.status == 403:
+            raise SpanloopError(
+                f"Label Studio refuses the private address {url}. Start it with ML_BLOCK_LOCAL_IP=false "
+                "and SSRF_PROTECTION_ENABLED=false."
+            ) from None
+        if error.status == 400:
+            raise SpanloopError(f"Label Studio could not use the backend at {url}: {error.detail}") from None
+        raise
+
+
+def _remove_backend(studio: Studio, project_id: int, backend: Backend) -> None:
+    webhooks = _webhooks(studio, project_id, backend)
+    with studio.calling(f"remove the backend from project {project_id}"):
+        studio.sdk.ml.delete(backend.id)
+        for webhook in webhooks:
+            studio.sdk.webhooks.delete(webhook.id)
+
+
+def adopt(
+    studio: Studio, project: Project, backend: Backend, status: Status, webhook_secret: str | None
+) -> None:
+    """Make the project serve tasks by rank and show windows. `status` remembers how it was."""
+    if not backend.title:
+        raise SpanloopError("The backend has no title, and ranks need one. Name it under Settings > Model.")
+    config = add_window_controls(project.label_config)
+    if config != project.label_config:
+        studio.update_project(project.id, label_config=config)
+        logger.info("Project %d: added the hidden context control to the labeling config", project.id)
+    if project.sampling != RANKED_ORDER:
+        status.settings_before["sampling"] = project.sampling
+        studio.update_project(project.id, sampling=RANKED_ORDER)
+        logger.info("Project %d: switched from %s to ranked order", project.id, project.sampling)
+    if project.model_version != backend.title:
+        if project.model_version and project.model_version != status.rank_tag:
+            status.settings_before["model_version"] = project.model_version
+        studio.update_project(project.id, model_version=backend.title)
+        logger.info("Project %d: pre-annotations now come from '%s'", project.id, backend.title)
+    # Label Studio sends the backend's login with everything but webhooks.
+    for webhook in _webhooks(studio, project.id, backend) if webhook_secret else ():
+        headers = webhook.headers or {}
+        if headers.get(WEBHOOK_HEADER) != webhook_secret:
+            with studio.calling(f"set the webhook's secret in project {project.id}"):
+                studio.sdk.webhooks.update(webhook.id, headers=headers | {WEBHOOK_HEADER: webhook_secret})
+    status.rank_tag = backend.title
+
+
+def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror) -> list[str]:
+    """Undo what Label Studio allows, and say what was done. Annotations and their tasks stay."""
+    done = []
+    for backend in filter(is_ours, studio.backends(project.id)):
+        _remove_backend(studio, project.id, backend)
+        done.append(f"Removed the backend '{backend.title}' and its webhook.")
+    status.rank_tag, status.queued_from = None, ""
+
+    if project.sampling == RANKED_ORDER:
+        sampling = status.settings_before.pop("sampling", DEFAULT_ORDER)
+        studio.update_project(project.id, sampling=sampling)
+        done.append(f"Switched the task order back to {sampling}.")
+
+    def restore(description: str, obstacle: str, **change: str) -> None:
+        try:
+            studio.update_project(project.id, **change)
+            done.append(description)
+        except StudioError as error:
+            if error.status != 400:
+                raise
+            done.append(obstacle)
+
+    if version := status.settings_before.pop("model_version", None):
+        restore(
+            f"Pre-annotations come from '{version}' again.",
+            f"The earlier predictions, '{version}', no longer exist.",
+            model_version=version,
+        )
+    if (config := remove_window_controls(project.label_config)) != project.label_config:
+        restore(
+            "Removed the hidden context control.",
+            "Kept the hidden context control: Label Studio cannot drop a control that annotations use.",
+            label_config=config,
+        )
+
+    mirror.sync(studio, project.id)
+    unanswered = [
+        task.id
+        for tasks in mirror.groups()
+        for task in tasks
+        if task.window and not task.submitted and not task.is_parked
+    ]
+    for task_id in unanswered:
+        studio.set_overlap(task_id, 0)
+    if unanswered:
+        done.append(
+            f"Took {len(unanswered)} unanswered windows out of the queue; they stay in the task table."
+        )
+    return done

@@ -1,0 +1,148 @@
+"""What the backend does for each of Label Studio's calls. Nothing here waits for a job."""
+
+import hashlib
+import logging
+import sqlite3
+import time
+from collections import Counter
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+from spanloop.backend.dispatcher import Dispatcher
+from spanloop.backend.fold import fold
+from spanloop.backend.labeling import LabelingConfig, parse_config
+from spanloop.backend.mirror import Mirror
+from spanloop.backend.results import to_result
+from spanloop.backend.runners import LocalRunner, RedisRunner
+from spanloop.backend.settings import Settings, parse_options
+from spanloop.backend.state import ProjectState, Registration, Request, open_data_folder
+from spanloop.backend.suggestions import Suggester
+from spanloop.backend.tasks import Task
+from spanloop.corpus import Document
+
+logger = logging.getLogger(__name__)
+
+# Label Studio waits 100 s for predictions, and stores none of them if the reply is late.
+_PREDICT_SECONDS = 75
+_PREDICT_BATCH_CHARACTERS = 5000
+
+
+class Service:
+    def __init__(self, settings: Settings) -> None:
+        open_data_folder(settings.data_dir)
+        self.settings = settings
+        runner = RedisRunner(settings) if settings.redis_url else LocalRunner(settings)
+        self.dispatcher = Dispatcher(settings, runner)
+        # Derived from the login, so that it needs no setting; slowly, since project admins can read it.
+        self.webhook_secret = None
+        if settings.password:
+            password = settings.password.get_secret_value().encode()
+            self.webhook_secret = hashlib.pbkdf2_hmac("sha256", password, b"spanloop webhook", 100_000).hex()
+
+    def state(self, uid: str) -> ProjectState:
+        return ProjectState(self.settings.data_dir, uid)
+
+    def setup(
+        self,
+        uid: str,
+        label_config: str,
+        extra_params: object = None,
+        *,
+        hostname: str | None = None,
+        access_token: str | None = None,
+        hosted: bool = False,
+    ) -> str:
+        """Note the project and return its model version. Label Studio calls this before every task."""
+        parse_config(label_config)
+        options = parse_options(extra_params)
+        configured = self.settings.label_studio_url is not None
+        registration = Registration(
+            label_config=label_config,
+            options=options.model_copy(update={"encoder": options.encoder or self.settings.encoder}),
+            hostname=None if configured else hostname,
+            access_token=None if configured else access_token,
+            webhook_secret=self.webhook_secret,
+            hosted=hosted,
+        )
+        state = self.state(uid)
+        changed = registration != state.registration()
+        if changed:
+            state.register(registration)
+        if changed or state.status().rank_tag is None:
+            self._request(state, "link")
+        return Suggester(state).version
+
+    def notify(self, uid: str, action: str) -> bool:
+        """Take a webhook as a hint to look. Returns whether the project is known."""
+        state = self.state(uid)
+        if state.registration() is None:
+            return False
+        if action == "START_TRAINING":
+            self._request(state, "train")
+        elif state.status().rank_tag is not None:
+            self._request(state, "check")
+        return True
+
+    def _request(self, state: ProjectState, request: Request) -> None:
+        state.request(request)
+        self.dispatcher.wake()
+
+    def projects(self) -> list[str]:
+        return [state.uid for state in ProjectState.all(self.settings.data_dir)]
+
+    def versions(self, uid: str) -> list[str]:
+        state = self.state(uid)
+        return [record.version for record in state.status().history] or [Suggester(state).version]
+
+    def predict(self, uid: str, label_config: str | None, tasks: Sequence[Task]) -> list[dict[str, Any]]:
+        """One prediction for each task, in order."""
+        deadline = time.monotonic() + _PREDICT_SECONDS
+        state = self.state(uid)
+        config = parse_config(label_config) if label_config else state.config()
+        documents = _known(state, config, tasks)
+        suggester = Suggester(state)
+        predictions: list[dict[str, Any]] = []
+        for batch in _batches(documents):
+            if time.monotonic() > deadline and suggester.version != suggester.dictionary_version:
+                logger.warning(
+                    "Project %d: out of time; %d of %d tasks get dictionary suggestions only. "
+                    "Retrieve predictions again to go on.",
+                    *(state.project_id, len(tasks) - len(predictions), len(tasks)),
+                )
+                suggester.give_up_model()
+            for document in suggester.suggest(batch, config.schema):
+                scores = [1.0 if span.score is None else span.score for span in document.spans]
+                result = to_result(document, config.field, tasks[len(predictions)].window)
+                score = round(fmean(scores), 4) if scores else 0.0
+                predictions.append({"result": result, "score": score, "model_version": suggester.version})
+        return predictions
+
+
+def _known(state: ProjectState, config: LabelingConfig, tasks: Sequence[Task]) -> list[Document]:
+    """Each task's text, with what people have labelled on it in any task of the same source."""
+    texts = ["" if task.is_stop else config.field.text_of(task.data) for task in tasks]
+    documents = [Document(str(task.source_id), text) for task, text in zip(tasks, texts, strict=True)]
+    if state.mirror_path.exists():
+        try:
+            with Mirror(state.mirror_path) as mirror:
+                for index, task in enumerate(tasks):
+                    for folded in fold(mirror.group(task.source_id), config, Counter()):
+                        if folded.document.text == texts[index]:
+                            documents[index] = folded.document
+        except sqlite3.DatabaseError as error:
+            logger.error("Project %d: earlier labels cannot be read: %s", state.project_id, error)
+    return documents
+
+
+def _batches(documents: Sequence[Document]) -> list[list[Document]]:
+    """Small enough that an annotator's request gets its turn during a bulk one."""
+    batches: list[list[Document]] = []
+    room = 0
+    for document in documents:
+        if room <= 0:
+            batches.append([])
+            room = _PREDICT_BATCH_CHARACTERS
+        batches[-1].append(document)
+        room -= len(document.text)
+    return batches

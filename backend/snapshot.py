@@ -1,0 +1,74 @@
+"""A project at one moment, in the loop's terms."""
+
+import hashlib
+from collections import Counter
+from dataclasses import dataclass, field, replace
+
+from spanloop.backend.fold import Folded, asked_stretch, fold
+from spanloop.backend.labeling import LabelingConfig
+from spanloop.backend.mirror import Mirror
+from spanloop.backend.tasks import Task
+from spanloop.corpus import Stretch
+from spanloop.corpus.document import overlap
+from spanloop.loop.asks import Ask, PoolText
+
+
+def digest(*parts: object) -> str:
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
+
+
+@dataclass
+class Snapshot:
+    pool: dict[str, PoolText] = field(default_factory=dict)  # by document id
+    sources: dict[str, Task] = field(default_factory=dict)  # by document id
+    # The tasks of the windows that are in the queue.
+    waiting: dict[Ask, Task] = field(default_factory=dict)
+    # Windows that Label Studio would still serve, though they were skipped, doubled or overtaken.
+    spent: list[Task] = field(default_factory=list)
+    stop: Task | None = None
+    # When each annotation was last changed, by its id.
+    annotations: dict[str, str] = field(default_factory=dict)
+    notes: Counter[str] = field(default_factory=Counter)
+
+    @classmethod
+    def read(cls, mirror: Mirror, config: LabelingConfig) -> "Snapshot":
+        snapshot = cls()
+        for tasks in mirror.groups():
+            snapshot.stop = snapshot.stop or next((task for task in tasks if task.is_stop), None)
+            for folded in fold(tasks, config, snapshot.notes):
+                snapshot._add(folded, config)
+        return snapshot
+
+    def _add(self, folded: Folded, config: LabelingConfig) -> None:
+        document = config.schema.restrict(folded.document)
+        if dropped := len(folded.document.spans) - len(document.spans):
+            self.notes["spans with a label that the config lacks, not trained on"] += dropped
+        for task in folded.tasks:
+            self.annotations |= {str(one.id): one.updated_at.isoformat() for one in task.submitted}
+
+        if folded.source:
+            self.sources[document.id] = folded.source
+            declined = tuple(asked_stretch(task, document.text) for task in folded.tasks if task.is_skipped)
+        else:
+            declined = ((0, len(document.text)),)
+        item = PoolText(document, declined)
+
+        waiting: list[Stretch] = []
+        for task in folded.windows:
+            if task.submitted or task.is_parked:
+                continue
+            start, end = window = asked_stretch(task, document.text)
+            if start == end or any(overlap(window, taken) for taken in (*item.closed, *waiting)):
+                self.spent.append(task)
+            else:
+                waiting.append(window)
+                self.waiting[Ask(document.id, window)] = task
+        self.pool[document.id] = replace(item, waiting=tuple(waiting))
+
+    def changes_since(self, annotations: dict[str, str]) -> int:
+        """How many annotations were added, edited or deleted."""
+        return len({key for key, _ in self.annotations.items() ^ annotations.items()})
+
+    @property
+    def texts_digest(self) -> str:
+        return digest([(name, self.pool[name].document.text) for name in self.sources])

@@ -1,0 +1,129 @@
+"""A project's pre-annotations, from whatever its jobs last put in service."""
+
+import json
+import logging
+import re
+import threading
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from spanloop.backend.state import VERSION_PREFIX, ProjectState, write_atomically
+from spanloop.backend.terms import TermStore
+from spanloop.corpus import Document, Schema, SpanloopError
+from spanloop.corpus.formats.jsonl import from_json, to_json
+from spanloop.dictionary import Dictionary
+from spanloop.loop.settings import MAX_TEXT_LENGTH
+from spanloop.loop.suggest import suggest
+
+if TYPE_CHECKING:
+    from spanloop.model import Extractor
+
+logger = logging.getLogger(__name__)
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+# Projects share an encoder, and one prediction already uses every core.
+_inference = threading.Lock()
+
+
+def store_suggestions(state: ProjectState, version: str, documents: Iterable[Document]) -> None:
+    """Keep a round's suggestions, so that a queued window is served without the model."""
+    content = {"version": version, "documents": [to_json(document) for document in documents]}
+    write_atomically(state.suggestions_path, json.dumps(content))
+
+
+# The arguments that these three do not use tell the cache when its copy is out of date.
+
+
+@lru_cache(maxsize=16)
+def _stored(path: Path, version: str, modified: int) -> dict[str, Document]:
+    content = json.loads(path.read_bytes())
+    documents = map(from_json, content["documents"] if content["version"] == version else ())
+    return {document.text: document for document in documents}
+
+
+@lru_cache(maxsize=4)
+def _dictionary(folder: Path, labels: tuple[str, ...], revision: str) -> Dictionary:
+    return TermStore(folder).dictionary(labels)
+
+
+@lru_cache(maxsize=2)
+def _extractor(path: Path, cache_dir: Path) -> "Extractor":
+    from spanloop.model import load
+
+    return load(path, cache_dir=cache_dir)
+
+
+class Suggester:
+    """One consistent view of a project's model and dictionary. Cheap to make: what it loads is cached."""
+
+    def __init__(self, state: ProjectState) -> None:
+        self._state = state
+        self._model = state.status().model
+        self._revision = TermStore(state.folder).revision() if state.folder.exists() else ""
+
+    @property
+    def dictionary_version(self) -> str:
+        return f"{VERSION_PREFIX}dictionary-{self._revision[:8]}".rstrip("-")
+
+    @property
+    def version(self) -> str:
+        """Label Studio asks again for a task's prediction only when this has changed."""
+        return self._model.version if self._model else self.dictionary_version
+
+    def give_up_model(self) -> None:
+        """Go on with the dictionary alone. The version says so, and Label Studio will ask again."""
+        self._model = None
+
+    def _stored(self) -> dict[str, Document]:
+        path = self._state.suggestions_path
+        try:
+            return _stored(path, self.version, path.stat().st_mtime_ns) if self._model else {}
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def _load(self) -> "Extractor | None":
+        if self._model is None:
+            return None
+        try:
+            return _extractor(self._state.model_path(self._model.version), self._state.vectors)
+        except (SpanloopError, OSError) as error:
+            logger.error("Project %d: the model cannot be loaded: %s", self._state.project_id, error)
+            if not self._state.requests("taken"):
+                self._state.request("train")
+            self.give_up_model()
+            return None
+
+    def suggest(self, documents: Sequence[Document], schema: Schema) -> list[Document]:
+        """Add suggestions to what people have labelled, using only the schema's labels."""
+        # Tokenizers refuse half a surrogate pair; its stand-in has the same length.
+        known = [replace(schema.restrict(one), text=_SURROGATE.sub("\ufffd", one.text)) for one in documents]
+        folder = self._state.folder
+        dictionary = (
+            _dictionary(folder, schema.entities, self._revision) if self._revision else Dictionary([])
+        )
+        stored = self._stored()
+        merged = suggest(known, [stored.get(document.text) for document in known], dictionary, None)
+
+        unseen = [
+            index
+            for index, document in enumerate(known)
+            if document.text not in stored
+            and not document.is_fully_reviewed
+            and len(document.text) <= MAX_TEXT_LENGTH
+        ]
+        if unseen and self._model:
+            with _inference:
+                if extractor := self._load():
+                    fresh = [known[index] for index in unseen]
+                    predicted = [schema.restrict(one) for one in extractor.predict(one.text for one in fresh)]
+                    for index, document in zip(
+                        unseen, suggest(fresh, predicted, dictionary, extractor), strict=True
+                    ):
+                        merged[index] = document
+        return [
+            replace(schema.restrict(document), text=original.text)
+            for document, original in zip(merged, documents, strict=True)
+        ]

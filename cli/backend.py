@@ -1,0 +1,132 @@
+"""Commands that run the backend and tie it to projects."""
+
+import time
+from contextlib import ExitStack
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import click
+
+from spanloop.cli.options import data_dir_option, project_option
+
+_ADOPTION_SECONDS = 60
+
+
+@click.command()
+@click.option("--host", help="The address to listen on.  [default: 127.0.0.1]")
+@click.option("--port", type=int, help="The port to listen on.  [default: 9090]")
+@data_dir_option
+@click.option("--encoder", help="A hub id or a folder.  [default: by the language of the labelled text]")
+def serve(host: str | None, port: int | None, data_dir: Path | None, encoder: str | None) -> None:
+    """Run the ML backend."""
+    from spanloop.backend import server
+    from spanloop.backend.settings import load_settings
+
+    server.serve(load_settings(host=host, port=port, data_dir=data_dir, encoder=encoder))
+
+
+@click.command()
+@data_dir_option
+def worker(data_dir: Path | None) -> None:
+    """Run the backend's jobs from the Redis at REDIS_URL."""
+    from spanloop.backend.runners import log_with_time, work
+    from spanloop.backend.settings import load_settings
+
+    log_with_time()
+    work(load_settings(data_dir=data_dir))
+
+
+@click.command()
+@project_option
+@click.option(
+    "--backend-url", help="The backend's address as Label Studio reaches it.  [default: this machine]"
+)
+@click.option("--extra-params", metavar="JSON", help="The project's options, such as '{\"top_k\": 100}'.")
+def connect(project_id: int, backend_url: str | None, extra_params: str | None) -> None:
+    """Connect a project to the running backend."""
+    from spanloop.backend import connection
+    from spanloop.backend.labeling import parse_config
+    from spanloop.backend.settings import load_settings, parse_options
+    from spanloop.backend.studio import Studio
+
+    settings = load_settings()
+    studio = Studio.configured(settings)
+    parse_options(extra_params)
+    parse_config(studio.project(project_id).label_config)
+    url = backend_url or f"http://127.0.0.1:{settings.port}"
+    connection.add_backend(studio, project_id, url, settings, extra_params=extra_params)
+
+    deadline = time.monotonic() + _ADOPTION_SECONDS
+    while studio.project(project_id).sampling != connection.RANKED_ORDER:
+        if time.monotonic() > deadline:
+            raise click.ClickException(
+                f"Project {project_id} is connected, but the backend has not set it up yet. "
+                "See the backend's log; with REDIS_URL set, check that `spanloop worker` runs."
+            )
+        time.sleep(0.5)
+    click.echo(f"Project {project_id} now serves tasks in ranked order, and has the hidden context control.")
+    click.echo(f'Open {studio.url}/projects/{project_id} and press "Label All Tasks".')
+
+
+@click.command()
+@project_option
+@data_dir_option
+def disconnect(project_id: int, data_dir: Path | None) -> None:
+    """Undo what connecting changed in a project. Annotations stay."""
+    from spanloop.backend import connection
+    from spanloop.backend.mirror import Mirror
+    from spanloop.backend.settings import load_settings
+    from spanloop.backend.state import ProjectState
+    from spanloop.backend.studio import Studio
+
+    settings = load_settings(data_dir=data_dir)
+    studio = Studio.configured(settings)
+    uid = studio.project(project_id).uid
+    state = ProjectState(settings.data_dir, uid)
+    with ExitStack() as stack:
+        if state.registration() is None:  # The backend keeps its data elsewhere.
+            state = ProjectState(Path(stack.enter_context(TemporaryDirectory())), uid)
+            state.folder.mkdir(parents=True)
+        if state.is_busy():
+            click.echo("Waiting for the project's running job to end.", err=True)
+        stack.enter_context(state.lock())
+        status = state.status()
+        stack.callback(state.save_status, status)
+        mirror = stack.enter_context(Mirror(state.mirror_path))
+        done = connection.disconnect(studio, studio.project(project_id), status, mirror)
+    click.echo("\n".join(done) or f"Project {project_id} is not connected to spanloop.")
+
+
+@click.command()
+@project_option
+@data_dir_option
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+def status(project_id: int, data_dir: Path | None, as_json: bool) -> None:
+    """Show a project's model, queue and last error."""
+    import json
+
+    from spanloop.backend.settings import load_settings
+    from spanloop.backend.state import ProjectState
+
+    state = ProjectState.find(load_settings(data_dir=data_dir).data_dir, project_id)
+    found = state.status()
+    pending = state.requests("wanted") | state.requests("taken")
+    facts = {
+        "title": found.title,
+        "connected": found.rank_tag is not None,
+        "job": found.activity if state.is_busy() else "waiting" if pending else "none",
+        "rounds": found.rounds,
+        "annotations": found.annotations,
+        "queued_windows": found.waiting,
+        "model": found.model and found.model.version,
+        "model_folder": found.model and str(state.model_path(found.model.version)),
+        "encoder": found.model and found.model.encoder,
+        "notes": [f"{count} {note}" for note, count in found.notes.items()],
+        "error": found.error,
+    }
+    if as_json:
+        click.echo(json.dumps(facts, ensure_ascii=False))
+        return
+    for name, value in facts.items():
+        for line in value if isinstance(value, list) else ["none" if value is None else value]:
+            click.echo(f"{name.replace('_', ' ') + ':':16}{line}")
