@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from filelock import Timeout
 
-from spanloop.backend import connection, queue
+from spanloop.backend import connection, publishing
 from spanloop.backend.labeling import add_window_controls, parse_config
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.settings import Settings, SettingsError, load_settings
@@ -149,7 +149,7 @@ class _Job:
         snapshot = self._read(everything="train" in requests)
         documents = [item.document for item in snapshot.pool.values() if item.document.is_labelled]
         self.terms.replace_learned(learn(documents))
-        queue.park_spent(self.studio, snapshot)
+        publishing.park_spent(self.studio, snapshot)
 
         has_spans = any(document.spans for document in documents)
         if status.model and not has_spans:
@@ -288,11 +288,11 @@ class _Job:
         latest = self._read()
         status.queued_from, status.rank_tick = "", max(int(time.time()), status.rank_tick + 1)
         self._report("publishing")
-        queue.publish(
+        publishing.publish(
             self.studio,
             self.project.id,
             latest,
-            queue.still_open(outcome.asks, snapshot, latest),
+            publishing.still_open(outcome.asks, snapshot, latest),
             outcome.suggestions,
             field=self.config.field,
             tag=status.rank_tag,

@@ -1,0 +1,137 @@
+"""Drive Label Studio over plain HTTP and spanloop through its command, sharing no code with the product."""
+
+import json
+import subprocess
+import sys
+import time
+from contextlib import ExitStack
+from pathlib import Path
+
+import httpx
+
+from examples.local_studio import environment, free_port, running
+from spanloop.backend.state import ProjectState
+from spanloop.corpus.formats.jsonl import from_json
+from tests import clinic
+
+SPANLOOP = str(Path(sys.executable).with_name("spanloop"))
+PASSWORD = "only-for-these-tests"
+TOKEN = "0123456789abcdef0123456789abcdef01234567"
+
+
+def wait_for(condition, what, seconds=300):
+    deadline = time.monotonic() + seconds
+    while not (outcome := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.2)
+    return outcome
+
+
+class Site:
+    def __init__(self, url, token=TOKEN):
+        self.url, self.token = url, token
+        self.http = httpx.Client(
+            base_url=url, headers={"Authorization": f"Token {token}"}, timeout=120, trust_env=False
+        )
+
+    def call(self, method, path, body=None, **params):
+        response = self.http.request(method, f"/api/{path}", json=body, params=params)
+        assert response.is_success, f"{method} {path}: {response.status_code} {response.text[:500]}"
+        return response.json() if response.content else None
+
+    def new_project(self, unlabelled=(), *, labelled=(), config=clinic.CONFIG):
+        project_id = self.call("POST", "projects/", {"title": "clinic", "label_config": config})["id"]
+        tasks = [
+            {"data": {"body": one.text}, "annotations": [{"result": clinic.answer(one)}]} for one in labelled
+        ]
+        tasks += [{"data": {"body": one.text}} for one in unlabelled]
+        if tasks:
+            self.call("POST", f"projects/{project_id}/import", tasks)
+        return project_id
+
+    def tasks(self, project_id):
+        return self.call("GET", "tasks/", project=project_id, fields="all", page_size=10_000)["tasks"]
+
+    def next_task(self, project_id):
+        """What "Label All Tasks" shows, or None at the end of the queue."""
+        response = self.http.get(f"/api/projects/{project_id}/next/")
+        assert response.status_code in (200, 404), response.text[:500]
+        return response.json() if response.is_success else None
+
+    def submit(self, task, result, **extra):
+        return self.call("POST", f"tasks/{task['id']}/annotations/", {"result": result, **extra})
+
+    def answer(self, task, gold):
+        """Submit the true labels of a window or of a whole task."""
+        document = next(one for one in gold if one.text == task["data"]["body"])
+        return self.submit(task, clinic.answer(document, window_of(task)))
+
+
+def window_of(task):
+    data = task["data"]
+    return (data["window_start"], data["window_end"]) if "source_task" in data else None
+
+
+class Backend:
+    def __init__(self, site, encoder, folder):
+        self.site, self.folder, self.data_dir = site, folder, folder / "data"
+        port = free_port()
+        self.url = f"http://127.0.0.1:{port}"
+        self.variables = {
+            "LABEL_STUDIO_URL": site.url,
+            "LABEL_STUDIO_API_KEY": site.token,
+            "SPANLOOP_DATA_DIR": str(self.data_dir),
+            "SPANLOOP_ENCODER": str(encoder),
+            "SPANLOOP_PORT": str(port),
+            "OMP_NUM_THREADS": "1",
+        }
+        self.stack = ExitStack()
+
+    def start(self, command=(SPANLOOP, "serve")):
+        self.server = self.stack.enter_context(
+            running(command, self.variables, self.folder / "log", url=self.url)
+        )
+        return self
+
+    def start_worker(self):
+        return self.stack.enter_context(running([SPANLOOP, "worker"], self.variables, self.folder / "log"))
+
+    def stop(self):
+        self.stack.close()
+
+    def log(self):
+        return (self.folder / "log").read_text() if (self.folder / "log").exists() else ""
+
+    def run(self, *arguments, fails=False):
+        command = [SPANLOOP, *map(str, arguments)]
+        done = subprocess.run(command, env=environment(self.variables), capture_output=True, text=True)
+        assert bool(done.returncode) == fails, done.stderr
+        return done.stderr if fails else done.stdout
+
+    def connect(self, project_id, **options):
+        form = {"project": project_id, "url": self.url, "title": "mine", "extra_params": json.dumps(options)}
+        return self.site.call("POST", "ml/", form)["id"]
+
+    def state(self, project_id):
+        return ProjectState.find(self.data_dir, project_id)
+
+    def settled(self, project_id):
+        """The project's status, once no job is running or asked for."""
+        state = self.state(project_id)
+
+        def is_idle():
+            # In the order in which a request passes through, so that none is missed in between.
+            return not (
+                state.requests("wanted")
+                or state.requests("taken")
+                or state.is_busy()
+                or state.requests("wanted")
+            )
+
+        wait_for(is_idle, "the jobs to end")
+        return state.status()
+
+    def export(self, project_id):
+        self.run("export", "--project", project_id, "--to", "jsonl", "--out", self.folder / "export.jsonl")
+        lines = (self.folder / "export.jsonl").read_text(encoding="utf-8").splitlines()
+        return {document.text: document for document in (from_json(json.loads(line)) for line in lines)}
