@@ -1,23 +1,41 @@
 """Files of documents, in and out."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 
 from spanloop.corpus.document import Document
-from spanloop.corpus.formats import cmeie, jsonl, spert, text
+from spanloop.corpus.formats import brat, cmeie, conll, doccano, jsonl, pubtator, sheets, spert, text
 from spanloop.corpus.formats.files import DEFAULT_ENCODING, FormatError, InputFile
 from spanloop.corpus.formats.notes import Notes
 from spanloop.corpus.formats.recognise import recognise
 
-__all__ = ["READERS", "FormatError", "InputFile", "Notes", "Reader", "read_documents"]
+__all__ = ["READERS", "WRITERS", "FormatError", "InputFile", "Notes", "Reader", "Writer", "read_documents"]
 
 Reader = Callable[[InputFile], Iterator[Document]]
+Writer = Callable[[Iterable[Document], Notes], Iterator[str]]
 
 READERS: Mapping[str, Reader] = {
     "jsonl": jsonl.read,
     "cmeie": cmeie.read,
+    "doccano": doccano.read,
+    "brat": brat.read,
     "spert": spert.read,
+    "conll": conll.read,
+    "role-tags": conll.read_roles,
+    "csv": sheets.read,
+    "pubtator": pubtator.read,
     "text": text.read,
+}
+
+# The formats that are one file. `brat.write_files` makes a folder.
+WRITERS: Mapping[str, Writer] = {
+    "jsonl": jsonl.write,
+    "cmeie": cmeie.write,
+    "doccano": doccano.write,
+    "spert": spert.write,
+    "conll": conll.write,
+    "role-tags": conll.write_roles,
+    "csv": sheets.write,
 }
 
 

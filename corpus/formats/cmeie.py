@@ -1,13 +1,14 @@
 """CMeIE's JSON: a text and its `spo_list` of triples, by name and without offsets."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from itertools import product
 
 from spanloop.corpus.document import Document, Relation, Schema, Span
 from spanloop.corpus.errors import DocumentError
-from spanloop.corpus.formats.files import InputFile, Record, take, take_id, take_label
+from spanloop.corpus.formats.files import InputFile, Record, json_line, take, take_id, take_label
+from spanloop.corpus.formats.labels import known_text, marks, unlinked_spans
 from spanloop.corpus.formats.notes import Notes
 
 Name = tuple[str, str]  # an entity's text and type
@@ -62,6 +63,30 @@ def _document(record: Record, default_id: str, notes: Notes) -> Document:
 
 def read(file: InputFile) -> Iterator[Document]:
     return file.documents(partial(_document, notes=file.notes))
+
+
+def named_triples(document: Document) -> dict[NamedTriple, Relation]:
+    """Each different triple of names, with the first relation that says it."""
+    triples: dict[NamedTriple, Relation] = {}
+    for link in document.relations:
+        head, tail = document.spans[link.head], document.spans[link.tail]
+        triple = (document.name(head), head.label), link.label, (document.name(tail), tail.label)
+        triples.setdefault(triple, link)
+    return triples
+
+
+def write(documents: Iterable[Document], notes: Notes) -> Iterator[str]:
+    for document in known_text(documents, notes, unlabelled=True):
+        notes.add("spans in no relation, left out", f"document {document.id}", unlinked_spans(document))
+        record: Record = {"id": document.id, "text": document.text}
+        if document.is_labelled:
+            record["spo_list"] = [
+                {"predicate": label, "subject": head, "subject_type": head_type}
+                | {"object": {"@value": tail}, "object_type": {"@value": tail_type}}
+                | marks(link)
+                for ((head, head_type), label, (tail, tail_type)), link in named_triples(document).items()
+            ]
+        yield json_line(record)
 
 
 def read_schema(file: InputFile) -> Schema:

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -115,6 +115,8 @@ class InputFile:
         """Turn each JSON record into a document. `convert` also gets the id of a record that has none."""
         for number, (line, record) in enumerate(self.records(), 1):
             with self.at(line):
+                if self.text_key:
+                    record["text"] = take(record, self.text_key, str)
                 document = convert(record, str(number))
                 check_characters(document)
             yield document
@@ -167,3 +169,11 @@ def json_line(record: Record) -> str:
     # Python's own splitlines(), among others, would break a line at these.
     line = json.dumps(record, ensure_ascii=False)
     return re.sub("[\x85\u2028\u2029]", lambda found: f"\\u{ord(found[0]):04x}", line) + "\n"
+
+
+def json_list(records: Iterable[Record]) -> Iterator[str]:
+    """A JSON list with a record a line."""
+    yield "["
+    for position, record in enumerate(records):
+        yield ("," if position else "") + "\n" + json_line(record).rstrip("\n")
+    yield "\n]\n"

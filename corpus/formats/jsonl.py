@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanloop.corpus.document import Document, Relation, Span, Stretch
+from spanloop.corpus.document import Document, Relation, Source, Span, Stretch
 from spanloop.corpus.errors import DocumentError
 from spanloop.corpus.formats.files import InputFile, Record, json_line, take, take_id, take_label
 from spanloop.corpus.formats.notes import Notes
@@ -29,22 +29,25 @@ def to_json(document: Document) -> Record:
     return record
 
 
-def _score(record: Record) -> float | None:
+def take_score(record: Record) -> float | None:
     return None if record.get("score") is None else take(record, "score", float)
 
 
-def _span(record: Record) -> Span:
-    start, end, source = take(record, "start", int), take(record, "end", int), record.get("source")
+def take_source(record: Record) -> Source | None:
+    source: Source | None = record.get("source")
     if source not in (None, "model", "dictionary"):
-        raise DocumentError(
-            f'"source" is "model" or "dictionary", not {source!r:.40}; a person\'s span has none'
-        )
-    return Span(start, end, take_label(record, "label"), _score(record), source)
+        raise DocumentError(f'"source" is "model" or "dictionary", not {source!r:.40}; a person has none')
+    return source
+
+
+def _span(record: Record) -> Span:
+    start, end = take(record, "start", int), take(record, "end", int)
+    return Span(start, end, take_label(record, "label"), take_score(record), take_source(record))
 
 
 def _relation(record: Record) -> Relation:
     head, tail = take(record, "head", int), take(record, "tail", int)
-    return Relation(head, tail, take_label(record, "label"), _score(record))
+    return Relation(head, tail, take_label(record, "label"), take_score(record))
 
 
 def take_reviewed(record: Record, text: str, *, labelled: bool) -> tuple[Stretch, ...]:

@@ -59,7 +59,9 @@ def _text_rows(file: InputFile, headings: Collection[str]) -> Iterator[Row]:
         delimiter, head[0] = declared[1], "\n"
     else:
         delimiter = _delimiter(head, "," if file.path.suffix.lower() == ".csv" else "\t", headings)
-    reader = csv.reader(chain(head, lines), delimiter=delimiter, strict=True, skipinitialspace=True)
+    # Unless the whole file is typed that way, a space after the delimiter belongs to the cell.
+    spaced = all(f"{delimiter} " in line for line in head if delimiter in line.strip(f"{delimiter} \r\n"))
+    reader = csv.reader(chain(head, lines), delimiter=delimiter, strict=True, skipinitialspace=spaced)
     number = 1
     try:
         for cells in reader:
