@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from spanloop.cli import backend
+from spanloop.cli import backend, models
 from spanloop.corpus import SpanloopError
 
 
@@ -29,3 +29,5 @@ def main() -> None:
 
 for command in (backend.serve, backend.worker, backend.connect, backend.disconnect, backend.status):
     main.add_command(command)
+main.add_command(models.train)
+main.add_command(models.predict)

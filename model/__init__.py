@@ -1,0 +1,7 @@
+"""The extractor: train it, save it, load it and predict. Importing loads torch, but makes no CUDA call."""
+
+from spanloop.model.errors import EncoderError, ModelError
+from spanloop.model.extractor import Analysis, Extractor, load
+from spanloop.model.training import Effort, train
+
+__all__ = ["Analysis", "Effort", "EncoderError", "Extractor", "ModelError", "load", "train"]

@@ -1,0 +1,112 @@
+"""`spanloop train` and `spanloop predict`."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from itertools import tee
+from pathlib import Path
+from typing import Any
+
+import click
+
+from spanloop.cli.reading import INPUT_PATH, OUTPUT_PATH, atomic_output, read, reading_options
+from spanloop.corpus.formats import jsonl
+
+cache_option = click.option(
+    "--cache-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep the encoder's vectors here (10 GB at most), so that known text is not encoded again.",
+)
+
+
+@contextmanager
+def _stage_bars() -> Iterator[Callable[[str, int, int], None]]:
+    from tqdm import tqdm
+
+    bars: dict[str, Any] = {}
+
+    def show(stage: str, done: int, total: int) -> None:
+        if stage not in bars:
+            bars[stage] = tqdm(desc=stage.capitalize(), total=total, disable=None)
+        bars[stage].update(done - bars[stage].n)
+        if done == total:
+            bars[stage].close()
+
+    try:
+        yield show
+    finally:
+        for bar in bars.values():
+            bar.close()
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, type=INPUT_PATH)
+@click.option("--out", required=True, type=click.Path(path_type=Path), help="The model folder to write.")
+@click.option(
+    "--effort",
+    type=click.Choice(["auto", "quick", "full"]),
+    default="auto",
+    show_default=True,
+    help="quick leaves the encoder frozen; full also tunes it; auto is full on a GPU and quick on a CPU.",
+)
+@click.option("--encoder", help="A Hugging Face model id or a folder.  [default: by the text's language]")
+@click.option(
+    "--decoder",
+    type=click.Choice(["pairs", "roles"]),
+    default="pairs",
+    show_default=True,
+    help="Score pairs of entities, or tag each relation's heads and tails as the SDSAL paper does.",
+)
+@click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
+@cache_option
+@reading_options
+def train(files: tuple[Path, ...], out: Path, format: str | None, encoding: str, **options: Any) -> None:
+    """Train a model on the labelled documents in FILES."""
+    documents = [
+        document for document in read(*files, format=format, encoding=encoding) if document.is_labelled
+    ]
+
+    from spanloop import model
+    from spanloop.model.folder import check_destination
+
+    check_destination(out)
+    with _stage_bars() as progress:
+        extractor = model.train(documents, progress=progress, **options)
+    extractor.save(out)
+    click.echo(
+        f"Saved {out}: {extractor.effort} effort on {extractor.encoder_name}; documents: {len(documents)}, "
+        f"entity labels: {len(extractor.schema.entities)}, relation labels: {len(extractor.schema.relations)}",
+        err=True,
+    )
+
+
+@click.command()
+@click.argument("model", type=click.Path(exists=True, file_okay=False, path_type=Path))
+@click.argument("file", type=INPUT_PATH)
+@click.option(
+    "--out", default="-", type=OUTPUT_PATH, help="The jsonl file to write.  [default: standard output]"
+)
+@cache_option
+@reading_options
+def predict(
+    model: Path, file: Path, out: Path, cache_dir: Path | None, format: str | None, encoding: str
+) -> None:
+    """Find entities and relations in FILE: one document out for each in, in order."""
+    if out.exists() and out.samefile(file):
+        raise click.BadParameter(
+            f"{out} is the input, whose labels would be lost; name another file", param_hint="--out"
+        )
+
+    from tqdm import tqdm
+
+    from spanloop.model import load
+
+    with atomic_output(out) as stream:
+        sources, texts = tee(read(file, format=format, encoding=encoding))
+        analyses = load(model, cache_dir=cache_dir).analyse(document.text for document in texts)
+        predicted = (
+            replace(analysis.document, id=source.id)
+            for source, analysis in zip(sources, analyses, strict=True)
+        )
+        with tqdm(predicted, desc="Predicting", unit=" documents", disable=None) as counted:
+            stream.writelines(jsonl.write(counted))

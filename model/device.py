@@ -1,0 +1,85 @@
+"""Where tensors live, in which precision, and what happens when they do not fit."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cache
+from typing import TypeVar
+
+import torch
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+@dataclass(frozen=True)
+class Hardware:
+    device: torch.device
+    dtype: torch.dtype  # of the large matrix products
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.device.type == "cuda"
+
+    def autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, self.dtype, enabled=self.dtype != torch.float32)
+
+
+@cache
+def hardware() -> Hardware:
+    """CUDA if there is one, else the CPU. Never called on import: a process that asked cannot fork."""
+    if torch.cuda.is_available():
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return Hardware(torch.device("cuda"), torch.bfloat16 if native else torch.float16)
+    # Without these instructions bfloat16 is emulated, and slower than float32.
+    native = torch.cpu._is_avx512_bf16_supported()
+    return Hardware(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+
+
+def pack(lengths: Sequence[int], *, tokens: int, size: int | None = None) -> list[list[int]]:
+    """Group indices by similar length into batches of at most `tokens`, padding included."""
+    batches: list[list[int]] = []
+    for index in sorted(range(len(lengths)), key=lengths.__getitem__):
+        if batches and len(batches[-1]) != size and (len(batches[-1]) + 1) * lengths[index] <= tokens:
+            batches[-1].append(index)
+        else:
+            batches.append([index])
+    return batches
+
+
+def padded_length(length: int) -> int:
+    """Kernels are compiled and kept for each shape, so few shapes save both time and memory."""
+    return -(-length // 8) * 8
+
+
+def split(items: Sequence[Item], parts: int) -> Iterator[Sequence[Item]]:
+    size = -(-len(items) // parts)
+    return (items[start : start + size] for start in range(0, len(items), size))
+
+
+def shrinking(attempt: Callable[[int], Result], most: int) -> Result:
+    """Call `attempt(parts)` with 1, 2, 4... parts, up to `most`, until the device has room."""
+    parts = 1
+    while parts < most:
+        try:
+            return attempt(parts)
+        except torch.OutOfMemoryError:
+            parts *= 2
+        # Only here, outside the handler, has the traceback let go of the attempt's tensors.
+        torch.cuda.empty_cache()
+    return attempt(most)
+
+
+def map_batches(
+    function: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], lengths: Sequence[int]
+) -> list[Result]:
+    """Apply a function that takes batches, and return its results in the order of `items`."""
+
+    def run(batch: list[Item]) -> list[Result]:
+        return shrinking(
+            lambda parts: [result for part in split(batch, parts) for result in function(part)], len(batch)
+        )
+
+    results: dict[int, Result] = {}
+    for indices in pack(lengths, tokens=16384 if hardware().is_gpu else 1024):
+        results.update(zip(indices, run([items[index] for index in indices]), strict=True))
+    return [results[index] for index in range(len(items))]

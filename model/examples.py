@@ -1,0 +1,131 @@
+"""From documents to examples: what the network sees of a chunk, and what it should answer."""
+
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+from numpy.typing import NDArray
+
+from spanloop.corpus import Document
+from spanloop.model.crf import write_tags
+from spanloop.model.labels import Labels
+from spanloop.model.memory import Hints
+from spanloop.model.units import Chunk, Integers, covering, form_of
+
+FORMS = 8192
+SHAPES = 64
+Booleans = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Targets:
+    reviewed: Booleans  # [units]
+    tags: Integers  # [units]
+    role_tags: Integers  # [units]; label 2r is the head of relation r, and 2r+1 its tail
+    spans: Integers  # [spans, 2], first and last unit
+    types: Booleans  # [spans, entity labels]
+    settled: Booleans  # [spans]: all of the span's relations are known
+    links: Integers  # [links, 4]: head span, tail span, relation, bag. One link of each bag holds, at least.
+
+
+@dataclass(frozen=True)
+class Example:
+    chunk: Chunk
+    surface: Integers  # [units, 2], form and shape
+    hints: Hints
+    targets: Targets | None = None
+
+
+@lru_cache(maxsize=1 << 16)
+def _describe(unit: str) -> tuple[int, int]:
+    kinds = (unit.isdigit(), unit.islower(), unit.istitle(), unit.isupper(), unit.isalpha(), True)
+    return zlib.crc32(form_of(unit).encode(errors="replace")) % FORMS, kinds.index(True)
+
+
+def surface_of(chunk: Chunk) -> Integers:
+    """What an encoder may hide: the exact spelling, case, spacing, and whether the words recur."""
+    surface = np.array([_describe(unit) for unit in chunk.units], dtype=np.int64)
+    _, bigrams, counts = np.unique(
+        surface[:-1, 0] * FORMS + surface[1:, 0], return_inverse=True, return_counts=True
+    )
+    recurs = counts[bigrams] > 1
+    surface[1:, 1] += 8 * (chunk.offsets[1:, 0] > chunk.offsets[:-1, 1]) + 16 * recurs
+    surface[:-1, 1] += 32 * recurs
+    return surface
+
+
+def make_targets(
+    document: Document, chunks: Sequence[Chunk], labels: Labels, faults: Counter[str]
+) -> Iterator[Targets | None]:
+    """The targets of each chunk, or None where nothing is known. Counts in `faults` what does not fit."""
+    if not chunks:
+        return
+    offsets = np.empty((chunks[-1].first_unit + len(chunks[-1]), 2), dtype=np.int64)
+    for chunk in chunks:
+        offsets[chunk.first_unit : chunk.first_unit + len(chunk)] = chunk.offsets
+    reviewed = np.zeros(len(offsets), dtype=bool)
+    for start, end in document.reviewed:
+        reviewed[np.searchsorted(offsets[:, 0], start) : np.searchsorted(offsets[:, 1], end, "right")] = True
+    places = np.array([covering(offsets, *span.stretch) for span in document.spans], dtype=np.int64).reshape(
+        -1, 2
+    )
+    usable = places[:, 0] <= places[:, 1]
+    for index, span in enumerate(document.spans):
+        if usable[index] and (
+            offsets[places[index, 0], 0] < span.start or span.end < offsets[places[index, 1], 1]
+        ):
+            # A name found inside a longer word, like "AS" in "ASD", is no mention of it.
+            usable[index] = not document.by_name
+            faults["spans end inside a word and were widened"] += not document.by_name
+    ends = np.array([(link.head, link.tail) for link in document.relations], dtype=np.int64).reshape(-1, 2)
+    learned = ~usable[ends].all(1) | document.by_name
+    for chunk in chunks:
+        local = places - chunk.first_unit
+        inside = usable & (local[:, 0] >= 0) & (local[:, 1] < len(chunk))
+        known = reviewed[chunk.first_unit : chunk.first_unit + len(chunk)].copy()
+        for first, last in local[usable & ~inside & (local[:, 1] >= 0) & (local[:, 0] < len(chunk))]:
+            known[max(first, 0) : last + 1] = False  # the chunk's edge cuts this span
+        linked = inside[ends].all(1)
+        learned |= linked
+        if known.any() or inside.any():
+            placed = {index: tuple(local[index].tolist()) for index in np.flatnonzero(inside).tolist()}
+            yield _chunk_targets(document, labels, known, placed, np.flatnonzero(linked).tolist())
+        else:
+            yield None
+    faults["relations join spans that are too far apart and were left out"] += int((~learned).sum())
+
+
+def _chunk_targets(
+    document: Document,
+    labels: Labels,
+    reviewed: Booleans,
+    placed: dict[int, tuple[int, int]],
+    relations: list[int],
+) -> Targets:
+    slots = {place: slot for slot, place in enumerate(sorted(set(placed.values())))}
+    types = np.zeros((len(slots), len(labels.schema.entities)), dtype=bool)
+    typed = []
+    for index, place in placed.items():
+        label = labels.entity_ids[document.spans[index].label]
+        types[slots[place], label] = True
+        typed.append((*place, label))
+    bags: dict[object, int] = {}
+    links, roles = {}, []
+    for link in (document.relations[index] for index in relations):
+        head, tail, relation = placed[link.head], placed[link.tail], labels.relation_ids[link.label]
+        key = slots[head], slots[tail], relation
+        names = document.name(document.spans[link.head]), document.name(document.spans[link.tail]), relation
+        links[key] = bags.setdefault(names if document.by_name else key, len(bags))
+        roles += [(*head, 2 * relation), (*tail, 2 * relation + 1)]
+    return Targets(
+        reviewed,
+        write_tags(typed, reviewed),
+        write_tags(roles, reviewed),
+        np.array(list(slots), dtype=np.int64).reshape(-1, 2),
+        types,
+        np.array([reviewed[first : last + 1].all() for first, last in slots], dtype=bool),
+        np.array([(*key, bag) for key, bag in links.items()], dtype=np.int64).reshape(-1, 4),
+    )

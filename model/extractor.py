@@ -1,0 +1,147 @@
+"""A trained model."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+from pathlib import Path
+
+import numpy as np
+
+from spanloop.corpus import Document, Schema
+from spanloop.model.cache import VectorCache
+from spanloop.model.candidates import Candidates, join_chunks, read_chunks
+from spanloop.model.decoding import Calibration, decode, decode_links
+from spanloop.model.encoder import Encoder
+from spanloop.model.examples import Example, surface_of
+from spanloop.model.folder import read_folder, write_folder
+from spanloop.model.memory import Floats, Memory
+from spanloop.model.network import Network
+from spanloop.model.units import Chunk, Integers, covering, find_units
+
+# Texts are read in blocks: large enough to sort into even batches, small enough to bound the memory.
+_BLOCK_CHARACTERS = 50_000
+_BLOCK_UNITS = 40_000
+
+
+@dataclass(frozen=True)
+class Analysis:
+    document: Document
+    offsets: Integers  # [tokens, 2] code points, increasing and not overlapping
+    marginals: Floats  # [tokens, tags]: O, then B and I for each of the schema's entities
+
+
+class Extractor:
+    """Finds entities and relations. It comes from `train` or `load`."""
+
+    def __init__(
+        self,
+        encoder: Encoder,
+        network: Network,
+        memory: Memory,
+        calibration: Calibration,
+        cache: VectorCache | None = None,
+    ) -> None:
+        self._encoder, self._network, self._memory = encoder, network.eval(), memory
+        self._labels, self._calibration, self._cache = memory.labels, calibration, cache
+
+    @property
+    def encoder_name(self) -> str:
+        return self._encoder.name
+
+    @property
+    def schema(self) -> Schema:
+        return self._labels.schema
+
+    @property
+    def effort(self) -> str:
+        return "quick" if self._encoder.tuned_from is None else "full"
+
+    def save(self, path: Path | str) -> None:
+        """Write a model folder, all at once. Only an empty folder or another model is replaced."""
+        write_folder(Path(path), self._encoder, self._network, self._memory, self._calibration)
+
+    def predict(self, texts: Iterable[str]) -> list[Document]:
+        """One document for each text. Its id is its position, from 1."""
+        return [analysis.document for analysis in self.analyse(texts)]
+
+    def analyse(self, texts: Iterable[str]) -> Iterator[Analysis]:
+        """Predictions with the CRF's token marginals, in order and in bounded memory."""
+        if isinstance(texts, str):
+            raise TypeError("expected several texts, but got one string; put it in a list")
+        documents = (Document(str(number), text) for number, text in enumerate(texts, 1))
+        for document, candidates in self._read(documents, given=False):
+            if candidates is None:
+                tags = 2 * len(self.schema.entities) + 1
+                yield Analysis(
+                    document, np.zeros((0, 2), dtype=np.int64), np.zeros((0, tags), dtype=np.float32)
+                )
+            else:
+                predicted = decode(document, candidates, self._labels, self._calibration)
+                yield Analysis(predicted, candidates.offsets, candidates.marginals)
+
+    def link(self, documents: Iterable[Document]) -> list[Document]:
+        """The documents with their own spans, and the model's relations among those."""
+        return [
+            replace(document, relations=())
+            if candidates is None
+            else decode_links(document, candidates, self._labels)
+            for document, candidates in self._read(documents, given=True)
+        ]
+
+    def _read(
+        self, documents: Iterable[Document], *, given: bool
+    ) -> Iterator[tuple[Document, Candidates | None]]:
+        for block in _blocks(documents):
+            chunked = [
+                self._encoder.chunks(document.text) if not given or self._can_link(document) else []
+                for document in block
+            ]
+            chunks = [chunk for own in chunked for chunk in own]
+            spans = None
+            if given:
+                spans = [
+                    places
+                    for document, own in zip(block, chunked, strict=True)
+                    for places in _place(document, own)
+                ]
+            parts = self._read_chunks(chunks, spans)
+            for document, own in zip(block, chunked, strict=True):
+                yield document, join_chunks(own, list(islice(parts, len(own)))) if own else None
+
+    def _can_link(self, document: Document) -> bool:
+        return bool(self._labels.signatures and document.spans)
+
+    def _read_chunks(self, chunks: Sequence[Chunk], spans: Sequence[Integers] | None) -> Iterator[Candidates]:
+        # One text can be longer than any block.
+        step = max(1, _BLOCK_UNITS * len(chunks) // max(1, sum(map(len, chunks))))
+        for start in range(0, len(chunks), step):
+            part = chunks[start : start + step]
+            examples = [Example(chunk, surface_of(chunk), self._memory.hints(chunk)) for chunk in part]
+            vectors = self._encoder.vectors(part, self._cache)
+            yield from read_chunks(self._network, examples, vectors, spans and spans[start : start + step])
+
+
+def _blocks(documents: Iterable[Document]) -> Iterator[list[Document]]:
+    block, size = [], 0
+    for document in documents:
+        block.append(document)
+        size += len(document.text) + 20
+        if size >= _BLOCK_CHARACTERS:
+            yield block
+            block, size = [], 0
+    if block:
+        yield block
+
+
+def _place(document: Document, chunks: Sequence[Chunk]) -> Iterator[Integers]:
+    """For each chunk, the first and last unit of the document's spans that lie in it."""
+    offsets = find_units(document.text)
+    places = sorted({covering(offsets, *span.stretch) for span in document.spans})
+    for chunk in chunks:
+        first, last = (local := np.array(places, dtype=np.int64) - chunk.first_unit).T
+        yield local[(first >= 0) & (first <= last) & (last < len(chunk))]
+
+
+def load(path: Path | str, *, cache_dir: Path | None = None) -> Extractor:
+    """Read a model folder. `cache_dir` keeps the encoder's vectors for texts that will come again."""
+    return Extractor(*read_folder(Path(path)), VectorCache(cache_dir) if cache_dir else None)

@@ -1,0 +1,132 @@
+"""Models on disk: JSON and safetensors, and never a pickle."""
+
+import json
+import tempfile
+from collections import Counter
+from pathlib import Path
+
+from pydantic import BaseModel
+from safetensors import SafetensorError
+from safetensors.torch import load, save
+from torch import nn
+
+from spanloop.model.decoding import Calibration
+from spanloop.model.device import hardware
+from spanloop.model.encoder import Encoder, load_encoder
+from spanloop.model.errors import ModelError
+from spanloop.model.labels import Labels
+from spanloop.model.memory import Counts, Memory
+from spanloop.model.network import Network
+
+FORMAT = 1
+_MANIFEST, _MEMORY, _HEADS, _LAYERS = (
+    "spanloop.json",
+    "memory.json",
+    "heads.safetensors",
+    "layers.safetensors",
+)
+
+
+class _Manifest(BaseModel):
+    format: int
+    encoder: str
+    encoder_fingerprint: str
+    tuned_from: int | None
+    labels: Labels
+    calibration: Calibration
+
+
+class _StoredMemory(BaseModel):
+    names: list[str]
+    checked: list[tuple[int, int]]
+    columns: list[tuple[tuple[int, int], int]]
+    triples: list[tuple[tuple[int, int, int], int]]
+
+
+def check_destination(path: Path) -> None:
+    """Refuse a place where saving would destroy anything but a model."""
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise ModelError(f"{path} is a file; a model needs a new or empty folder")
+    names = {entry.name for entry in path.iterdir()} - {".DS_Store"}
+    foreign = names - {_MANIFEST, _MEMORY, _HEADS, _LAYERS} if _MANIFEST in names else names
+    if foreign:
+        raise ModelError(
+            f"{path} holds {min(foreign)}, which is no part of a spanloop model; give a new or empty folder"
+        )
+
+
+def _weights(module: nn.Module) -> bytes:
+    return save({name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()})
+
+
+def write_folder(
+    path: Path, encoder: Encoder, network: Network, memory: Memory, calibration: Calibration
+) -> None:
+    path = path.resolve()
+    check_destination(path)
+    manifest = _Manifest(
+        format=FORMAT,
+        encoder=encoder.name,
+        encoder_fingerprint=encoder.fingerprint,
+        tuned_from=encoder.tuned_from,
+        labels=memory.labels,
+        calibration=calibration,
+    )
+    counts = {name: list(counter.items()) for name, counter in vars(memory.counts).items()}
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(dir=path.parent, prefix=".spanloop-") as scratch:
+        draft, old = Path(scratch, "new"), Path(scratch, "old")
+        draft.mkdir()
+        (draft / _MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
+        stored = _StoredMemory.model_validate({"names": memory.names, **counts})
+        (draft / _MEMORY).write_text(stored.model_dump_json(), encoding="utf-8")
+        (draft / _HEADS).write_bytes(_weights(network))
+        if encoder.tuned_from is not None:
+            (draft / _LAYERS).write_bytes(_weights(encoder.layers[encoder.tuned_from :]))
+        try:
+            if path.exists():
+                draft.chmod(path.stat().st_mode)
+                path.rename(old)
+            draft.rename(path)
+        finally:
+            if old.exists() and not path.exists():
+                old.rename(path)
+
+
+def read_folder(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
+    if not (path / _MANIFEST).is_file():
+        raise ModelError(f"{path} has no {_MANIFEST}; give a folder that `spanloop train` wrote")
+    try:
+        return _read(path)
+    except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
+        reason = str(error).partition("\n")[0]
+        raise ModelError(f"the model in {path} is damaged ({reason}); copy or train it again") from error
+
+
+def _read(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
+    fields = json.loads((path / _MANIFEST).read_bytes())
+    if fields["format"] != FORMAT:
+        raise ModelError(
+            f"the model in {path} has format {fields['format']!r}, and this spanloop reads format {FORMAT}; "
+            "use the version that wrote it, or train it again"
+        )
+    manifest = _Manifest.model_validate(fields)
+    stored = _StoredMemory.model_validate_json((path / _MEMORY).read_bytes())
+    encoder = load_encoder(manifest.encoder)
+    if encoder.fingerprint != manifest.encoder_fingerprint:
+        raise ModelError(
+            f"the encoder {manifest.encoder} has changed since the model in {path} was trained; "
+            "restore the encoder, or train again"
+        )
+    if manifest.tuned_from is not None:
+        encoder = encoder.fork(manifest.tuned_from)
+        encoder.layers[manifest.tuned_from :].load_state_dict(load((path / _LAYERS).read_bytes()))
+    network = Network(encoder.width, manifest.labels)
+    network.load_state_dict(load((path / _HEADS).read_bytes()))
+    counts = Counts(
+        Counter(dict(stored.checked)), Counter(dict(stored.columns)), Counter(dict(stored.triples))
+    )
+    memory = Memory(manifest.labels, stored.names, counts)
+    return encoder, network.to(hardware().device), memory, manifest.calibration

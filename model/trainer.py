@@ -1,0 +1,142 @@
+"""Gradient descent with weight averaging, for any model that gives a loss for some examples."""
+
+import logging
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from spanloop.model.device import hardware, pack, shrinking, split
+
+logger = logging.getLogger(__name__)
+
+_BATCH_UNITS = 2048
+_WARM_UP = 20
+# An epoch is one pass over the examples, but within these numbers of steps.
+_EPOCH_STEPS = (15, 1000)
+
+
+@dataclass(frozen=True)
+class Plan:
+    fewest_epochs: int
+    most_epochs: int
+    blind_epochs: int  # with no validation cut
+    patience: int
+
+
+class Trainer:
+    """`loss` takes indices into `lengths`, and returns the sum of those examples' losses."""
+
+    def __init__(
+        self,
+        module: nn.Module,
+        groups: Sequence[tuple[Sequence[nn.Parameter], float]],
+        loss: Callable[[Sequence[int]], Tensor],
+        lengths: Sequence[int],
+        generator: np.random.Generator,
+    ) -> None:
+        self._module, self._loss, self._lengths, self._generator = module, loss, lengths, generator
+        self._rates = [rate for _, rate in groups]
+        self._weights = [weight for weights, _ in groups for weight in weights]
+        self._average = [weight.detach().clone() for weight in self._weights]
+        self._optimiser = torch.optim.AdamW(
+            [{"params": weights} for weights, _ in groups], betas=(0.9, 0.98), weight_decay=0.05, fused=True
+        )
+        self._scaler = torch.amp.GradScaler(hardware().device.type, enabled=hardware().dtype == torch.float16)
+        self._batch_size = min(16, max(4, len(lengths) // 32))
+        self._steps = 0
+
+    def _batches(self, indices: Sequence[int]) -> Iterator[list[int]]:
+        """Endless passes, in batches of about one length."""
+        while True:
+            jittered = [int(self._lengths[i] * self._generator.uniform(0.9, 1.1)) + 1 for i in indices]
+            batches = pack(jittered, tokens=_BATCH_UNITS, size=self._batch_size)
+            for batch in self._generator.permutation(len(batches)):
+                yield [indices[position] for position in batches[batch]]
+
+    def _gradients(self, batch: Sequence[int], parts: int) -> None:
+        self._optimiser.zero_grad()
+        for part in split(batch, parts):
+            self._scaler.scale(self._loss(part) / self._batch_size).backward()
+
+    def _step(self, batch: Sequence[int], pace: float, horizon: int) -> None:
+        self._steps += 1
+        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+            group["lr"] = rate * pace * min(1, self._steps / _WARM_UP)
+        shrinking(partial(self._gradients, batch), len(batch))
+        self._scaler.unscale_(self._optimiser)
+        nn.utils.clip_grad_norm_(self._weights, 5.0, foreach=True)
+        self._scaler.step(self._optimiser)
+        self._scaler.update()
+        with torch.no_grad():
+            torch._foreach_lerp_(self._average, self._weights, 1 / min(horizon, 1 + self._steps / 5))
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        self._swap()
+        yield
+        self._swap()
+
+    def _swap(self) -> None:
+        for index, weight in enumerate(self._weights):
+            weight.data, self._average[index] = self._average[index], weight.data
+
+    def fit(
+        self,
+        plan: Plan,
+        training: Sequence[int],
+        held_out: Sequence[int],
+        merit: Callable[[], float],
+        progress: Callable[[int, int], None],
+        *,
+        absorb: bool = True,
+    ) -> int:
+        """Train until `merit` stops rising, and leave the averaged weights in the module.
+
+        With `absorb`, a last epoch takes in the held-out examples, so that no label goes unlearned.
+        Returns the number of epochs.
+        """
+        one_pass = len(pack([self._lengths[i] for i in training], tokens=_BATCH_UNITS, size=self._batch_size))
+        steps = min(max(one_pass, _EPOCH_STEPS[0]), _EPOCH_STEPS[1])
+        stretch = math.ceil(one_pass / steps)  # a large corpus still gets several whole passes
+        most = plan.most_epochs * math.ceil(stretch / 3) if held_out else plan.blind_epochs
+        total = (most + 1) * steps
+        batches = self._batches(training)
+        best, best_epoch, epoch = -math.inf, 0, 0
+        while epoch < most and (
+            not held_out or epoch < best_epoch + plan.patience or epoch < plan.fewest_epochs
+        ):
+            self._module.train()
+            for batch in islice(batches, steps):
+                self._step(batch, 1.0, 2 * steps)
+                progress(self._steps, total)
+            epoch += 1
+            self._module.eval()
+            if held_out and (epoch > plan.fewest_epochs - plan.patience or epoch == most):
+                with self._averaged():
+                    score = merit()
+                logger.debug("Epoch %d: merit %.4f", epoch, score)
+                if score > best + 0.002:
+                    best, best_epoch = score, epoch
+        if absorb:
+            self._module.train()
+            last = [
+                *self._generator.permutation(training)[: steps * self._batch_size].tolist(),
+                *held_out,
+                *held_out,
+            ]
+            count = max(steps, math.ceil(len(last) / self._batch_size))
+            for done, batch in enumerate(islice(self._batches(last), count)):
+                self._step(batch, 1 - done / count, steps // 2)
+                progress(min(self._steps, total - 1), total)
+        self._swap()
+        self._module.eval()
+        self._optimiser.zero_grad()
+        progress(total, total)
+        return epoch + absorb

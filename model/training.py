@@ -1,0 +1,226 @@
+"""Train an extractor: heads on a frozen encoder, and at full effort the encoder's upper layers after them."""
+
+import logging
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import Literal, get_args
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from spanloop.corpus import Document, Schema
+from spanloop.model.batches import make_answers, make_batch, pad_vectors
+from spanloop.model.cache import VectorCache, VectorSpool
+from spanloop.model.calibration import calibrate
+from spanloop.model.candidates import join_chunks, read_chunks
+from spanloop.model.decoding import Calibration
+from spanloop.model.device import hardware
+from spanloop.model.encoder import Encoder, default_encoder, load_encoder
+from spanloop.model.errors import ModelError
+from spanloop.model.examples import Example, make_targets, surface_of
+from spanloop.model.extractor import Extractor
+from spanloop.model.labels import Decoder, Labels
+from spanloop.model.loss import total_loss
+from spanloop.model.memory import Memory
+from spanloop.model.network import Network
+from spanloop.model.trainer import Plan, Trainer
+
+logger = logging.getLogger(__name__)
+
+Effort = Literal["auto", "quick", "full"]
+Progress = Callable[[str, int, int], None]
+
+QUICK = Plan(fewest_epochs=8, most_epochs=20, blind_epochs=12, patience=2)
+FULL = Plan(fewest_epochs=2, most_epochs=4, blind_epochs=3, patience=1)
+HEAD_RATE = 2e-3
+TUNING_RATE = 1e-4
+HINT_DROPOUT = 0.3
+_FEWEST_TO_VALIDATE = 100
+_BLOCK = 256
+
+
+def validation_texts(documents: Sequence[Document]) -> set[str]:
+    """A tenth of the texts, 1,000 at most. A hash picks them, so the cut hardly changes between rounds."""
+    texts = {document.text for document in documents if document.reviewed}
+    if len(texts) < _FEWEST_TO_VALIDATE:
+        return set()
+    ordered = sorted(texts, key=lambda text: (zlib.crc32(text.encode(errors="replace")), text))
+    return set(ordered[: min(len(texts) // 10, 1000)])
+
+
+class Lessons:
+    """The examples of some documents, cut into a training and a validation part."""
+
+    def __init__(self, documents: Sequence[Document], encoder: Encoder, memory: Memory) -> None:
+        self.examples: list[Example] = []
+        self.training: list[int] = []
+        self.held_out: list[int] = []
+        self.validation: list[tuple[Document, range]] = []  # with all their chunks, labelled or not
+        validating = validation_texts(documents)
+        faults: Counter[str] = Counter()
+        for document in documents:
+            chunks, start, held = (
+                encoder.chunks(document.text),
+                len(self.examples),
+                document.text in validating,
+            )
+            for chunk, targets in zip(
+                chunks, list(make_targets(document, chunks, memory.labels, faults)), strict=True
+            ):
+                if targets:
+                    (self.held_out if held else self.training).append(len(self.examples))
+                if targets or held:
+                    hints = memory.hints(chunk, leave_out=True)
+                    self.examples.append(Example(chunk, surface_of(chunk), hints, targets))
+            if held and chunks:
+                self.validation.append((document, range(start, len(self.examples))))
+        for fault, count in (+faults).items():
+            logger.warning("%d %s.", count, fault)
+        if not self.training:
+            raise ModelError("the labelled text is all blank; label some words first")
+        self.lengths = [len(example.chunk) for example in self.examples]
+
+
+class _Run:
+    def __init__(
+        self, lessons: Lessons, labels: Labels, encoder: Encoder, seed: int, progress: Progress
+    ) -> None:
+        self.lessons, self.labels, self.encoder, self.progress = lessons, labels, encoder, progress
+        self.generator = np.random.default_rng(seed)
+        self.network = Network(encoder.width, labels).to(hardware().device)
+        self.calibration = Calibration()
+
+    def encode(self, spool: VectorSpool, cache: VectorCache | None) -> None:
+        """Fill the spool, and tell the network the vectors' centre and spread."""
+        examples = self.lessons.examples
+        sums, count = torch.zeros(2, self.encoder.width, dtype=torch.float64), 0
+        for start in range(0, len(examples), _BLOCK):
+            self.progress("encoding", start, len(examples))
+            for vectors in self.encoder.vectors([e.chunk for e in examples[start : start + _BLOCK]], cache):
+                spool.append(vectors)
+                sums += torch.stack([vectors.float().sum(0), vectors.float().square().sum(0)])
+                count += len(vectors)
+        self.progress("encoding", len(examples), len(examples))
+        centre, squares = sums / count
+        variance = (squares - centre**2).clamp(min=0)
+        self.network.centre.copy_(centre)
+        self.network.spread.copy_((variance + variance.median() / 4 + 1e-4).sqrt())
+
+    def _loss(self, indices: Sequence[int], vectors: Tensor) -> Tensor:
+        examples = [self.lessons.examples[index] for index in indices]
+        # Without its hints now and then, the network also learns to find the names that it has never seen.
+        hinted = (self.generator.random(len(examples)) >= HINT_DROPOUT).tolist()
+        batch = make_batch(examples, self.network.relations, hinted)
+        answers = make_answers([example.targets for example in examples if example.targets])
+        return total_loss(self.network, vectors, batch, answers)
+
+    def _validate(self, vectors_of: Callable[[Sequence[int]], list[Tensor]]) -> float:
+        documents, found = [], []
+        for start in range(0, len(self.lessons.validation), _BLOCK):
+            block = self.lessons.validation[start : start + _BLOCK]
+            indices = [index for _, own in block for index in own]
+            examples = [self.lessons.examples[index] for index in indices]
+            parts = dict(zip(indices, read_chunks(self.network, examples, vectors_of(indices)), strict=True))
+            for document, own in block:
+                documents.append(document)
+                found.append(
+                    join_chunks([self.lessons.examples[i].chunk for i in own], [parts[i] for i in own])
+                )
+        self.calibration, merit = calibrate(documents, found, self.labels)
+        return merit
+
+    def train_heads(self, spool: VectorSpool, *, absorb: bool) -> None:
+        trainer = Trainer(
+            self.network,
+            [(list(self.network.parameters()), HEAD_RATE)],
+            lambda indices: self._loss(indices, pad_vectors([spool[index] for index in indices])),
+            self.lessons.lengths,
+            self.generator,
+        )
+        trainer.fit(
+            QUICK,
+            self.lessons.training,
+            self.lessons.held_out,
+            lambda: self._validate(lambda indices: [spool[index] for index in indices]),
+            partial(self.progress, "training"),
+            absorb=absorb,
+        )
+
+    def tune_encoder(self) -> None:
+        lowest = len(self.encoder.layers) // 2
+        encoder = self.encoder = self.encoder.fork(lowest)
+        upper = encoder.layers[lowest:].float().requires_grad_()
+        chunks = [example.chunk for example in self.lessons.examples]
+
+        def loss(indices: Sequence[int]) -> Tensor:
+            with hardware().autocast():
+                vectors = encoder.forward([chunks[index] for index in indices])
+            return self._loss(indices, vectors)
+
+        def vectors_of(indices: Sequence[int]) -> list[Tensor]:
+            with hardware().autocast():
+                return encoder.vectors([chunks[index] for index in indices])
+
+        groups = [(list(self.network.parameters()), HEAD_RATE / 4), (list(upper.parameters()), TUNING_RATE)]
+        trainer = Trainer(self.network, groups, loss, self.lessons.lengths, self.generator)
+        trainer.fit(
+            FULL,
+            self.lessons.training,
+            self.lessons.held_out,
+            lambda: self._validate(vectors_of),
+            partial(self.progress, "tuning"),
+        )
+        upper.requires_grad_(False).to(hardware().dtype)
+
+
+def train(
+    documents: Iterable[Document],
+    *,
+    schema: Schema | None = None,
+    encoder: str | None = None,
+    effort: Effort = "auto",
+    decoder: Decoder = "pairs",
+    seed: int = 0,
+    cache_dir: Path | None = None,
+    progress: Progress | None = None,
+) -> Extractor:
+    """Learn from the labelled documents, which may be partly reviewed.
+
+    `schema` defaults to the labels in use; others are ignored. `encoder` is a hub id or a folder, and
+    defaults by language. `progress` gets a stage ("encoding", "training", "tuning"), the work done, and
+    the most that there can be.
+    """
+    for value, choices in ((effort, get_args(Effort)), (decoder, get_args(Decoder))):
+        if value not in choices:
+            raise ModelError(f"{value!r} is not one of {', '.join(choices)}")
+    labelled = [document for document in documents if document.is_labelled]
+    if not labelled:
+        raise ModelError("no document is labelled; training needs spans or reviewed text")
+    schema = schema or Schema.of(labelled)
+    if not schema.entities:
+        raise ModelError("there is no entity label to learn; label at least one span")
+    if decoder == "roles" and not schema.relations:
+        raise ModelError("role tags need relations, and there are none; use the pairs decoder")
+    labelled = [kept for document in labelled if (kept := schema.restrict(document)).is_labelled]
+    if not labelled:
+        raise ModelError(f"no document has any of the labels {', '.join(schema.entities)}; label some first")
+    full = effort == "full" or (effort == "auto" and hardware().is_gpu)
+    pretrained = default_encoder(d.text for d in labelled) if encoder is None else load_encoder(encoder)
+    labels = Labels.learn(labelled, schema, decoder)
+    memory = Memory.learn(labelled, labels)
+    lessons = Lessons(labelled, pretrained, memory)
+    cache = VectorCache(cache_dir) if cache_dir else None
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        run = _Run(lessons, labels, pretrained, seed, progress or (lambda stage, done, total: None))
+        with closing(VectorSpool()) as spool:
+            run.encode(spool, cache)
+            run.train_heads(spool, absorb=not full)
+        if full:
+            run.tune_encoder()
+    return Extractor(run.encoder, run.network, memory, run.calibration, cache)
