@@ -15,6 +15,7 @@ from spanloop.backend.service import Service
 from spanloop.backend.settings import describe
 from spanloop.backend.state import PROJECT_UID, project_uid
 from spanloop.backend.tasks import Task
+from spanloop.backend.transfer.download import downloads
 from spanloop.corpus import SpanloopError
 
 logger = logging.getLogger(__name__)
@@ -80,6 +81,7 @@ def create_app(service: Service) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
     app.before_request(lambda: check_caller(service.settings, service.webhook_secret))
+    app.register_blueprint(downloads(service.settings))
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> Response:

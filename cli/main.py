@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from spanloop.cli import backend, models
+from spanloop.cli import backend, files, models, terms
 from spanloop.corpus import SpanloopError
 
 
@@ -31,3 +31,6 @@ for command in (backend.serve, backend.worker, backend.connect, backend.disconne
     main.add_command(command)
 main.add_command(models.train)
 main.add_command(models.predict)
+for command in (files.evaluate, files.convert, files.export, files.import_):
+    main.add_command(command)
+main.add_command(terms.dictionary)

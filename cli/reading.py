@@ -4,22 +4,32 @@ import io
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
 import click
 
 from spanloop.corpus import Document
-from spanloop.corpus.formats import READERS, FormatError, Notes, read_documents
+from spanloop.corpus.formats import READERS, FormatError, InputFile, Notes, Reader, read_documents
 from spanloop.corpus.formats.files import DEFAULT_ENCODING
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 INPUT_PATH = click.Path(exists=True, path_type=Path)
 OUTPUT_PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
-_READERS = {**READERS}
+
+
+def _read_studio(file: InputFile, config_path: Path | None = None) -> Iterator[Document]:
+    from spanloop.backend.labeling import parse_config
+    from spanloop.backend.transfer import saved
+
+    return saved.read(file, config_path and parse_config("".join(InputFile(config_path).pieces())))
+
+
+ALL_READERS: Mapping[str, Reader] = {**READERS, "label-studio": _read_studio}
 
 
 def _check_encoding(context: click.Context, parameter: click.Parameter, name: str) -> str:
@@ -39,28 +49,57 @@ encoding_option = click.option(
 )
 
 
+def _remember(context: click.Context, parameter: click.Parameter, value: object) -> None:
+    context.meta[f"{__name__}.{parameter.name}"] = value
+
+
+def _remembered(name: str) -> Any:
+    context = click.get_current_context(silent=True)
+    return context and context.meta.get(f"{__name__}.{name}")
+
+
+_text_key_option = click.option(
+    "--text-key",
+    metavar="NAME",
+    expose_value=False,
+    callback=_remember,
+    help="The column or JSON key that holds the text.  [default: text]",
+)
+_config_option = click.option(
+    "--config",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    expose_value=False,
+    callback=_remember,
+    help="The labeling config of a saved Label Studio export.  [default: worked out from the tasks]",
+)
+
+
 def reading_options(command: Command) -> Command:
-    """Add `--from` and `--encoding`, which arrive as `format` and `encoding`."""
+    """Add `--from` and `--encoding`, which arrive as `format` and `encoding`.
+
+    `--text-key` and `--config` concern few formats, and go straight to `read`.
+    """
     format_option = click.option(
         "--from",
         "format",
-        type=click.Choice(list(_READERS), case_sensitive=False),
+        type=click.Choice(list(ALL_READERS), case_sensitive=False),
         help="The input's format.  [default: recognised]",
     )
-    return format_option(encoding_option(command))
+    return format_option(encoding_option(_text_key_option(_config_option(command))))
 
 
 def read(
     *paths: Path,
     format: str | None = None,
     encoding: str = DEFAULT_ENCODING,
-    text_key: str | None = None,
     notes: Notes | None = None,
 ) -> Iterator[Document]:
     """Stream the documents of files and folders in any format, in order."""
+    text_key = _remembered("text_key")
+    readers = {**ALL_READERS, "label-studio": partial(_read_studio, config_path=_remembered("config"))}
     for path in paths:
         yield from read_documents(
-            path, format=format, encoding=encoding, text_key=text_key, notes=notes, readers=_READERS
+            path, format=format, encoding=encoding, text_key=text_key, notes=notes, readers=readers
         )
 
 

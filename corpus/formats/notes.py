@@ -23,6 +23,11 @@ class Notes:
             if where and where not in places and len(places) <= _EXAMPLES:
                 places.append(where)
 
+    def update(self, other: "Notes") -> None:
+        self.counts.update(other.counts)
+        for what, places in other._places.items():
+            self._places[what] = (self._places.get(what, []) + places)[: _EXAMPLES + 1]
+
     def lines(self) -> list[str]:
         lines = []
         for what, count in self.counts.items():

@@ -1,0 +1,207 @@
+"""Bring documents into a project, and make sure that their labels arrive.
+
+Label Studio can answer 201 and drop the annotations of an import, and a window needs its source's id.
+So an import goes in passes: read the project, send what it lacks, until it lacks nothing.
+"""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import TYPE_CHECKING, Any
+
+from spanloop.backend.fold import Folded, fold
+from spanloop.backend.labeling import HINT_KEY, LabelingConfig, parse_config
+from spanloop.backend.mirror import Mirror
+from spanloop.backend.tasks import window_data
+from spanloop.backend.transfer.to_tasks import annotation_result, config_xml, label_set, task_data, windows
+from spanloop.corpus import Document, Schema, SpanloopError
+from spanloop.corpus.formats import Notes
+
+if TYPE_CHECKING:
+    from spanloop.backend.studio import Project, Studio
+
+# Sources; windows and lost annotations; the windows' lost annotations; and a last look.
+_PASSES = 4
+# Small imports hold Label Studio's database only briefly, and stay far below its 250 MB limit.
+_BATCH_TASKS = 500
+_BATCH_CHARACTERS = 2_000_000
+_SHORTEST_TITLE, _LONGEST_TITLE = 3, 50
+
+
+class ImportRefused(SpanloopError):
+    """The documents do not fit the project, or did not arrive."""
+
+
+@dataclass
+class Imported:
+    added: int = 0  # documents that became new tasks
+    present: int = 0  # documents whose text the project already had
+    labelled: int = 0  # documents whose labels were read back and found equal
+
+
+def _digest(text: str) -> bytes:
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def check_labels(found: Schema, known: Schema, owner: str) -> None:
+    missing = [f"entity {label!r}" for label in found.entities if label not in known.entities]
+    missing += [f"relation {label!r}" for label in found.relations if label not in known.relations]
+    if missing:
+        raise ImportRefused(
+            f"{owner} lacks {', '.join(missing):.1000}. Add what is missing, or pass --known-labels-only."
+        )
+
+
+def project_titled(studio: "Studio", title: str, schema: Schema) -> "Project":
+    """The project of this title, made now if there is none, so that a command can be run again."""
+    title = title.strip()
+    if not _SHORTEST_TITLE <= len(title) <= _LONGEST_TITLE:
+        raise ImportRefused(
+            f"A title has {_SHORTEST_TITLE} to {_LONGEST_TITLE} characters, not {title!r:.80}."
+        )
+    with studio.calling("list the projects"):
+        ids = [project.id for project in studio.sdk.projects.list(title=title) if project.title == title]
+    if len(ids) > 1:
+        raise ImportRefused(
+            f"Projects {sorted(ids)} all have the title {title!r}. Choose one with --project."
+        )
+    if ids:
+        return studio.project(ids[0])
+    if not schema.entities:
+        raise ImportRefused(
+            "The files have no entity labels to make a labeling config from. Give a --schema file, "
+            "or make the project in Label Studio and name it with --project."
+        )
+    xml = config_xml(schema)
+    parse_config(xml)
+    with studio.calling("create a project"):
+        created = studio.sdk.projects.create(
+            title=title, label_config=xml, request_options={"max_retries": 0}
+        )
+    return studio.project(created.id)
+
+
+@dataclass
+class _Pass:
+    """One comparison of the documents with the project, which sends what is missing."""
+
+    studio: "Studio"
+    project: "Project"
+    config: LabelingConfig
+    mirror: Mirror
+    may_send: bool
+    result: Imported = field(default_factory=Imported)
+    notes: Notes = field(default_factory=Notes)
+    missing: int = 0
+    _batch: list[dict[str, Any]] = field(default_factory=list)
+    _characters: int = 0
+
+    def run(self, documents: Iterable[Document]) -> None:
+        key = self.config.field.data_keys[0]
+        # Label Studio refuses a task that lacks the data of any other tag in the config.
+        blanks = dict.fromkeys(
+            set(re.findall(r"""["']\$(\w+)["']""", self.project.label_config)) - {HINT_KEY}, ""
+        )
+        for position, (document, existing) in enumerate(self._matched(documents), 1):
+            if existing is None:
+                self.result.added += 1
+                whole = document.is_labelled and document.is_fully_reviewed
+                self._add_task(blanks | task_data(document, key, position), document, annotated=whole)
+            else:
+                self.result.present += 1
+                if document.is_labelled:
+                    self._complete(document, existing)
+        self._flush()
+
+    def _matched(self, documents: Iterable[Document]) -> Iterator[tuple[Document, Folded | None]]:
+        """A text that is in a file twice is in the project twice, so the copies pair off in order."""
+        sources: dict[bytes, list[int]] = {}
+        for tasks in self.mirror.groups():
+            for task in tasks:
+                if task.window is None and not task.is_stop:
+                    sources.setdefault(_digest(self.config.field.text_of(task.data)), []).append(task.id)
+        for ids in sources.values():
+            ids.reverse()
+        for document in documents:
+            if ids := sources.get(_digest(document.text), []):
+                yield document, fold(self.mirror.group(ids.pop()), self.config, Counter())[0]
+            else:
+                yield document, None
+
+    def _complete(self, document: Document, existing: Folded) -> None:
+        """Add a document's labels to its task, but never over what someone has labelled there."""
+        known, source = existing.document, existing.source
+        assert source is not None
+        if known.reviewed == document.reviewed and label_set(known) == label_set(document):
+            self.result.labelled += 1
+            return
+        before = self.missing
+        if document.is_fully_reviewed and not known.is_labelled:
+            self._annotate(source.id, document)
+        elif label_set(known) <= label_set(document):
+            for window in windows(document):
+                same = [task for task in existing.windows if task.window == window]
+                if (
+                    known.touches_reviewed(*window)
+                    or known.is_fully_reviewed
+                    or any(t.submitted for t in same)
+                ):
+                    continue
+                if same:
+                    self._annotate(same[0].id, document)
+                else:
+                    self._add_task(window_data(source, document.text, window), document, annotated=True)
+        if self.missing == before:
+            self.notes.add(
+                "documents that the project labels otherwise, left as they are", f"task {source.id}"
+            )
+
+    def _annotate(self, task_id: int, document: Document) -> None:
+        self.missing += 1
+        if self.may_send:
+            result = annotation_result(document, self.config.field)
+            with self.studio.calling(f"annotate task {task_id}"):
+                # A failed call may have landed, and only the next pass can tell.
+                self.studio.sdk.annotations.create(task_id, result=result, request_options={"max_retries": 0})
+
+    def _add_task(self, data: dict[str, Any], document: Document, *, annotated: bool) -> None:
+        self.missing += 1
+        result = annotation_result(document, self.config.field)
+        self._batch.append({"data": data, "annotations": [{"result": result}] if annotated else []})
+        self._characters += len(document.text) + 300 * len(result)
+        if len(self._batch) >= _BATCH_TASKS or self._characters >= _BATCH_CHARACTERS:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self._batch and self.may_send:
+            self.studio.import_tasks(self.project.id, self._batch)
+        self._batch, self._characters = [], 0
+
+
+def import_documents(
+    studio: "Studio", project: "Project", documents: Callable[[], Iterable[Document]], notes: Notes
+) -> Imported:
+    """Add what the project lacks. `documents` is called once a pass, and gives people's labels only."""
+    config = parse_config(project.label_config)
+    if config.field.value != f"${config.field.data_keys[0]}":
+        raise ImportRefused(
+            f"Project {project.id} builds its text from {config.field.value.strip()!r:.80}, so a plain "
+            "text cannot fill it. Import its tasks in Label Studio, or make a new project with --create."
+        )
+    passes: list[_Pass] = []
+    with TemporaryDirectory() as folder, Mirror(Path(folder, "tasks.sqlite")) as mirror:
+        while not passes or passes[-1].missing:
+            if len(passes) == _PASSES:
+                raise ImportRefused(
+                    f"{passes[-1].missing:,} tasks or annotations did not arrive in project {project.id}. "
+                    "Run the command again when Label Studio is less busy. It adds nothing twice."
+                )
+            mirror.sync(studio, project.id)
+            passes.append(_Pass(studio, project, config, mirror, may_send=len(passes) < _PASSES - 1))
+            passes[-1].run(documents())
+    notes.update(passes[-1].notes)
+    return replace(passes[0].result, labelled=passes[-1].result.labelled)
