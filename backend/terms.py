@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 from filelock import FileLock
 
@@ -32,16 +33,24 @@ PRAGMA user_version = {_FORMAT};
 
 # A user's entry stands in for the learned one, and shows its counts. A block with no label covers all.
 _ENTRIES = """
-SELECT listed.term, label, coalesce(confirmed, 0), coalesce(rejected, 0), origin
+SELECT key, listed.term AS term, label,
+    coalesce(confirmed, 0) AS confirmed, coalesce(rejected, 0) AS rejected, origin
 FROM listed LEFT JOIN learned USING (key, label)
 UNION ALL
-SELECT term, label, confirmed, rejected, 'learned' FROM learned
+SELECT key, term, label, confirmed, rejected, 'learned' FROM learned
 WHERE NOT EXISTS (SELECT 1 FROM listed WHERE key = learned.key AND label IN (learned.label, ''))
 """
+_SELECT = f"SELECT term, label, confirmed, rejected, origin FROM ({_ENTRIES})"
 
 
 class TermStoreError(SpanloopError):
     """The dictionary's file cannot be used."""
+
+
+class Added(NamedTuple):
+    new: int
+    present: int
+    blocked: int
 
 
 class TermStore:
@@ -71,7 +80,7 @@ class TermStore:
     def entries(self) -> Iterator[Entry]:
         """Users' entries and then the learned ones, each sorted by term."""
         with self._connect() as connection:
-            for row in connection.execute(_ENTRIES):
+            for row in connection.execute(_SELECT):
                 yield Entry(*row)
 
     def dictionary(self, labels: Sequence[str]) -> Dictionary:
@@ -80,7 +89,7 @@ class TermStore:
         with self._connect() as connection:
             return Dictionary(
                 Entry(term, shared[label], *rest)
-                for term, label, *rest in connection.execute(_ENTRIES)
+                for term, label, *rest in connection.execute(_SELECT)
                 if label in shared
             )
 
@@ -92,6 +101,50 @@ class TermStore:
             gone = (row[:2] for row in old - new)
             connection.executemany("DELETE FROM learned WHERE key = ? AND label = ?", gone)
             connection.executemany("INSERT INTO learned VALUES (?, ?, ?, ?, ?)", sorted(new - old))
+
+    def lookup(self, term: str) -> list[Entry]:
+        """The entries for one term, under any label."""
+        with self._connect() as connection:
+            return [Entry(*row) for row in connection.execute(f"{_SELECT} WHERE key = ?", (fold(term),))]
+
+    def add(self, entries: Iterable[Entry], *, unblock: bool = False) -> Added:
+        """Store users' own and blocked entries, all or none.
+
+        An own entry takes the place of the term's earlier one, whatever its label. Where the term is
+        blocked it is left out, unless `unblock` is set.
+        """
+        # In key order, so that each of a million rows lands beside the one before.
+        rows = sorted((fold(entry.term), entry.label, entry.term, entry.origin) for entry in entries)
+        new = blocked = 0
+        with self._write() as connection:
+            for key, label, term, origin in rows:
+                listed = dict(connection.execute("SELECT label, origin FROM listed WHERE key = ?", (key,)))
+                if origin == "blocked":
+                    if "" in listed or listed.get(label) == "blocked":
+                        continue
+                    replaced = [label] if label else list(listed)
+                elif not unblock and ("" in listed or listed.get(label) == "blocked"):
+                    blocked += 1
+                    continue
+                elif listed.get(label) == "own":
+                    continue
+                else:
+                    replaced = [old for old in listed if listed[old] == "own" or old in (label, "")]
+                for old in replaced:
+                    connection.execute("DELETE FROM listed WHERE key = ? AND label = ?", (key, old))
+                connection.execute("INSERT INTO listed VALUES (?, ?, ?, ?)", (key, label, term, origin))
+                new += 1
+        return Added(new, len(rows) - new - blocked, blocked)
+
+    def remove(self, terms: Iterable[str]) -> int:
+        """Drop these terms' own and blocked entries, and say how many there were."""
+        with self._write() as connection:
+            keys = [(fold(term),) for term in terms]
+            return connection.executemany("DELETE FROM listed WHERE key = ?", keys).rowcount
+
+    def remove_own(self) -> int:
+        with self._write() as connection:
+            return connection.execute("DELETE FROM listed WHERE origin = 'own'").rowcount
 
     @contextmanager
     def _connect(self) -> Iterator[sqlite3.Connection]:

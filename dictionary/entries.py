@@ -1,9 +1,34 @@
 """A term, its label, and the evidence for it."""
 
+import re
 from dataclasses import dataclass
 from typing import Literal
 
+from spanloop.corpus.errors import SpanloopError
+
 Origin = Literal["learned", "own", "blocked"]
+
+MAX_TERM_LENGTH = 200
+# Half of a UTF-16 pair is damaged text, and cannot be stored.
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class TermError(SpanloopError):
+    """A term or its label cannot go into the dictionary."""
+
+
+def is_term(text: str) -> bool:
+    return bool(text.strip()) and len(text) <= MAX_TERM_LENGTH and not _SURROGATE.search(text)
+
+
+def clean_term(typed: str) -> str:
+    """A user's term without stray spaces, or the invisible marks that come with pasted text."""
+    term = " ".join(typed.replace("\ufeff", "").replace("\u200b", "").split())
+    if not is_term(term):
+        raise TermError(
+            f"{typed!r:.60} is no term; a term is 1 to {MAX_TERM_LENGTH} characters of valid text"
+        )
+    return term
 
 
 @dataclass(frozen=True, slots=True)

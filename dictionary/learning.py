@@ -1,15 +1,11 @@
 """Learning terms from people's labels."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from spanloop.corpus.document import Document, Stretch
-from spanloop.dictionary.entries import Entry
+from spanloop.dictionary.entries import Entry, is_term
 from spanloop.dictionary.matching import Finder, fold
-
-# Half of a UTF-16 pair is damaged text, and cannot be stored.
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 def learn(documents: Iterable[Document]) -> list[Entry]:
@@ -26,7 +22,7 @@ def learn(documents: Iterable[Document]) -> list[Entry]:
         mentions: defaultdict[Stretch, set[str]] = defaultdict(set)
         for span in document.spans:
             name = document.name(span)
-            if span.score is None and name.strip() and not _SURROGATE.search(name):
+            if span.score is None and is_term(name):
                 # A drag of the mouse often takes a space along.
                 start = span.end - len(name.lstrip())
                 mentions[start, start + len(name.strip())].add(span.label)

@@ -25,10 +25,10 @@ class _Folding(dict[int, str]):
             folded = " "
         elif unicodedata.category(character) == "Cs":
             folded = "\ufffd"  # the matcher takes only what UTF-8 can hold
+        elif (plain := unicodedata.normalize("NFKC", character)) != character and len(plain) == 1:
+            folded = self[ord(plain)]
         else:
-            plain = unicodedata.normalize("NFKC", character)
-            forms = (plain.casefold(), character.casefold(), character.lower()[0])
-            folded = next(form for form in forms if len(form) == 1)
+            folded = character.casefold() if len(character.casefold()) == 1 else character.lower()[0]
         self[code] = folded
         return folded
 

@@ -1,0 +1,199 @@
+"""`spanloop dictionary`: see and change a project's terms."""
+
+import re
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from spanloop.cli.options import data_dir_option, project_option
+from spanloop.cli.reading import OUTPUT_PATH, atomic_output, encoding_option, staged
+from spanloop.corpus.formats import FormatError, InputFile
+from spanloop.corpus.formats.tables import csv_lines
+from spanloop.dictionary import Entry, fold
+from spanloop.dictionary.entries import TermError, clean_term
+from spanloop.dictionary.files import COLUMNS, Labels, read_terms
+
+if TYPE_CHECKING:
+    from spanloop.backend.terms import TermStore
+
+_SHEET_ROWS = 2**20
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
+
+_origin_option = click.option(
+    "--origin", type=click.Choice(["learned", "own", "blocked"]), help="Only entries of this origin."
+)
+
+
+def _open(project_id: int, data_dir: Path | None) -> tuple["TermStore", Labels]:
+    from spanloop.backend.settings import load_settings
+    from spanloop.backend.state import ProjectState
+    from spanloop.backend.terms import TermStore
+
+    state = ProjectState.find(load_settings(data_dir=data_dir).data_dir, project_id)
+    return TermStore(state.folder), Labels(state.config().schema.entities)
+
+
+def _count(number: int) -> str:
+    return f"{number:,} term{'' if number == 1 else 's'}"
+
+
+def _add(store: "TermStore", entries: Iterable[Entry], verb: str, *, unblock: bool = False) -> None:
+    added = store.add(entries, unblock=unblock)
+    present = f"; {added.present:,} already there" if added.present else ""
+    blocked = f"; {added.blocked:,} left out as blocked" if added.blocked else ""
+    click.echo(f"{verb} {_count(added.new)}{present}{blocked}.")
+
+
+def _chosen(store: "TermStore", origin: str | None, label: str | None) -> Iterator[Entry]:
+    return (e for e in store.entries() if origin in (None, e.origin) and label in (None, e.label))
+
+
+@click.group()
+def dictionary() -> None:
+    """See and change the terms that a project suggests."""
+
+
+@dictionary.command("import")
+@click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
+@click.option("--label", help="The label of terms that have no type.  [default: the project's only one]")
+@encoding_option
+@project_option
+@data_dir_option
+def import_(file: Path, label: str | None, encoding: str, project_id: int, data_dir: Path | None) -> None:
+    """Add the terms of a text, CSV, TSV or xlsx file."""
+    from tqdm import tqdm
+
+    store, labels = _open(project_id, data_dir)
+    source = InputFile(file, encoding)
+    with tqdm(desc="Reading", unit=" terms", delay=1, leave=False, disable=None) as bar:
+        entries = read_terms(source, labels, label=label, progress=bar.update)
+    source.notes.log()
+    _add(store, entries, "Imported")
+
+
+@dictionary.command()
+@click.argument("terms", nargs=-1, required=True)
+@click.option("--label", help="The terms' label.  [default: the project's only one]")
+@project_option
+@data_dir_option
+def add(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Path | None) -> None:
+    """Always suggest these terms. Quote a term that has spaces."""
+    store, labels = _open(project_id, data_dir)
+    if (label := labels.default(label)) is None:
+        raise TermError(f"the project has several labels; give --label with one of {labels}")
+    _add(store, [Entry(clean_term(term), label, origin="own") for term in terms], "Added", unblock=True)
+
+
+@dictionary.command()
+@click.argument("terms", nargs=-1, required=True)
+@click.option("--label", help="Block the terms only under this label.")
+@project_option
+@data_dir_option
+def block(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Path | None) -> None:
+    """Keep the dictionary from suggesting these terms."""
+    store, labels = _open(project_id, data_dir)
+    label = "" if label is None else labels.require(label)
+    _add(store, [Entry(clean_term(term), label, origin="blocked") for term in terms], "Blocked")
+
+
+@dictionary.command()
+@click.argument("terms", nargs=-1)
+@click.option("--all", "all_own", is_flag=True, help="Remove every added or imported term. Blocks stay.")
+@click.option("--yes", is_flag=True, help="With --all, do not ask first.")
+@project_option
+@data_dir_option
+def remove(terms: tuple[str, ...], all_own: bool, yes: bool, project_id: int, data_dir: Path | None) -> None:
+    """Undo add, import or block for these terms."""
+    if bool(terms) == all_own:
+        raise click.UsageError("name the terms to remove, or give --all, but not both")
+    store, _ = _open(project_id, data_dir)
+    if all_own:
+        if not yes:
+            click.confirm(f"Remove every added or imported term of project {project_id}?", abort=True)
+        click.echo(f"Removed {_count(store.remove_own())}.")
+        return
+    terms = tuple(map(clean_term, terms))
+    learned = "learned from annotations; to stop its suggestions, use `spanloop dictionary block`"
+    for term in terms:
+        origins = {entry.origin for entry in store.lookup(term)}
+        if origins <= {"learned"}:
+            raise TermError(
+                f"{term!r} is {learned if origins else 'not in the dictionary'}. Nothing changed."
+            )
+    click.echo(f"Removed {_count(store.remove(terms))}.")
+    for term in terms:
+        if any(entry.is_trusted for entry in store.lookup(term)):
+            click.echo(f"{term!r} is also {learned}.", err=True)
+
+
+@dictionary.command("list")
+@click.argument("search", default="")
+@click.option("--label", help="Only entries with this label.")
+@_origin_option
+@project_option
+@data_dir_option
+def list_(search: str, label: str | None, origin: str | None, project_id: int, data_dir: Path | None) -> None:
+    """Show the entries, or those whose term contains SEARCH."""
+    store, labels = _open(project_id, data_dir)
+    search = fold(search)
+    shown = 0
+    for entry in _chosen(store, origin, label and labels.require(label)):
+        if search and search not in fold(entry.term):
+            continue
+        if not shown:
+            print(*COLUMNS, "suggested", sep="\t")
+        shown += 1
+        # Terms come from task text, which must not steer the terminal or break a row.
+        term, name = (_CONTROL.sub(" ", cell) for cell in (entry.term, entry.label or "(any)"))
+        suggested = "yes" if entry.is_trusted and entry.label in labels.names else "no"
+        print(term, name, entry.origin, entry.confirmed, entry.rejected, suggested, sep="\t")
+    if not shown:
+        click.echo("No terms found.", err=True)
+
+
+@dictionary.command()
+@click.option(
+    "--out", type=OUTPUT_PATH, required=True, help="A .csv, .tsv, .txt or .xlsx file, or - for CSV."
+)
+@click.option("--label", help="Only entries with this label.")
+@_origin_option
+@project_option
+@data_dir_option
+def export(out: Path, label: str | None, origin: str | None, project_id: int, data_dir: Path | None) -> None:
+    """Write the entries as a table that `import` reads."""
+    store, labels = _open(project_id, data_dir)
+    rows: list[tuple[str | int, ...]] = [COLUMNS]
+    for entry in _chosen(store, origin, label and labels.require(label)):
+        rows.append((entry.term, entry.label, entry.origin, entry.confirmed, entry.rejected))
+    if out.suffix.lower() == ".xlsx":
+        _write_sheet(rows, out)
+    else:
+        with atomic_output(out) as stream:
+            stream.writelines(
+                csv_lines(rows, delimiter="\t" if out.suffix.lower() in (".tsv", ".txt") else ",")
+            )
+    click.echo(f"Exported {_count(len(rows) - 1)}.", err=True)
+
+
+def _write_sheet(rows: list[tuple[str | int, ...]], out: Path) -> None:
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+
+    if len(rows) > _SHEET_ROWS:
+        raise FormatError(f"{len(rows):,} rows are more than a sheet holds; export to a .csv file instead")
+    book = Workbook(write_only=True)
+    sheet = book.create_sheet("terms")
+
+    def cell(value: str | int) -> object:
+        if isinstance(value, int):
+            return value
+        text = WriteOnlyCell(sheet, _CONTROL.sub(" ", value))
+        text.data_type = "s"  # or a leading = would make a formula
+        return text
+
+    for row in rows:
+        sheet.append([cell(value) for value in row])
+    with staged(out) as draft:
+        book.save(draft)

@@ -1,0 +1,48 @@
+from spanloop.corpus import Document, Span
+from spanloop.dictionary import Dictionary, Entry, learn
+
+
+def labelled(text, *names, label="病", reviewed=None):
+    spans = tuple(Span(text.index(name), text.index(name) + len(name), label) for name in names)
+    return Document(text, text, spans, reviewed=((0, len(text)),) if reviewed is None else reviewed)
+
+
+def suggested(documents, text):
+    return [text[span.start : span.end] for span in Dictionary(learn(documents)).match(text)]
+
+
+def test_one_annotation_is_enough_and_one_rejection_undoes_it():
+    documents = [labelled("患有肺炎", "肺炎")]
+    assert suggested(documents, "疑似肺炎") == ["肺炎"]
+    documents.append(labelled("肺炎疫苗"))
+    assert learn(documents) == [Entry("肺炎", "病", 1, 1)]
+    assert suggested(documents, "疑似肺炎") == []
+    assert suggested([*documents, labelled("重症肺炎", "肺炎")], "疑似肺炎") == ["肺炎"]
+
+
+def test_unreviewed_text_is_no_evidence_against_a_term():
+    documents = [labelled("肺炎，肺炎，肺炎", "肺炎", reviewed=((2, 4),)), labelled("肺炎", reviewed=())]
+    assert learn(documents) == [Entry("肺炎", "病", 1, 0)]
+
+
+def test_another_label_counts_against_and_spellings_count_together():
+    documents = [labelled("行CT", "CT", label="检查"), labelled("ｃｔ", "ｃｔ", label="检查")]
+    documents += [labelled("Ct", "Ct", reviewed=()), labelled("ACTH")]
+    assert learn(documents) == [Entry("CT", "检查", 2, 1), Entry("CT", "病", 1, 2)]
+    assert learn(reversed(documents)) == learn(documents)
+
+
+def test_a_match_inside_a_longer_term_counts_only_if_it_would_be_suggested():
+    documents = [labelled("糖尿病", "糖尿病"), labelled("糖尿病肾病", "糖尿病肾病")]
+    assert Entry("糖尿病", "病", 1, 0) in learn(documents)
+    documents.append(labelled("非糖尿病肾病"))
+    assert learn(documents) == [Entry("糖尿病", "病", 1, 2), Entry("糖尿病肾病", "病", 1, 1)]
+
+
+def test_spaces_at_a_spans_ends_are_no_part_of_the_term():
+    assert learn([labelled("a rash here", " rash ")]) == [Entry("rash", "病", 1, 0)]
+
+
+def test_predictions_and_unusable_spans_teach_nothing():
+    predicted = Document("1", "肺炎", (Span(0, 2, "病", 0.9, "model"),))
+    assert learn([predicted, *(labelled(text, text) for text in (" ", "a\ud800", "长" * 201))]) == []
