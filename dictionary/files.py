@@ -22,6 +22,7 @@ _TYPE_HEADINGS = (
     *("标签", "类型", "实体类型", "类别", "分类"),
 )
 _HEADINGS = frozenset(_TERM_HEADINGS + _TYPE_HEADINGS)
+_TOTALS = ("total", "合计", "总计")
 # A heading further down than this is a term that happens to read "name" or "分类".
 _TITLE_ROWS = 5
 _NUMBER = re.compile(r"[-+]?\d[\d.,' \u00a0\u202f]*(?:[eE][-+]?\d+)?%?")
@@ -94,16 +95,19 @@ def _entries(file: InputFile, labels: Labels, default: str | None) -> Iterator[t
     position = next((i for i, row in enumerate(head[: _TITLE_ROWS + 1]) if _is_header(row, labels)), None)
     header: list[str] = []
     if position is not None:
-        for row in head[:position]:
-            file.notes.add("rows above the header left out", f"line {row.number}")
-        header, head = head[position].cells, head[position + 1 :]
-    elif head and default and len(head[0].cells) == 1 and labels.find(head[0].cells[0]) == default:
-        del head[0]  # a list of drugs headed "Drug"
+        title, header, head = head[:position], head[position].cells, head[position + 1 :]
+    else:
+        length = _title_length(head, labels, default)
+        title, head = head[:length], head[length:]
+    for row in title:
+        file.notes.add("rows taken as a title and left out", f"line {row.number}")
     if not head:
         return
 
     by_column = _heads_columns_by_label(header, labels)
     layout = _layout(head, header, labels)
+    if layout.term == layout.type:
+        raise file.error(head[0].number, 'there are types but no terms; head the column of terms "term"')
     for row in chain(head, rows):
         try:
             if by_column:
@@ -124,7 +128,7 @@ def _rows(file: InputFile, labels: Labels) -> Iterator[Row]:
             cells = [cell.strip() for cell in cells]
             while not cells[-1]:
                 cells.pop()
-            if len(cells) > 1 or not cells[0].startswith("# "):
+            if len(cells) > 1 or not cells[0].startswith(("# ", "```")):
                 yield Row(number, cells)
 
     def is_typed_by_hand(row: Row) -> bool:
@@ -158,6 +162,14 @@ def _is_header(row: Row, labels: Labels) -> bool:
         return True
     others = [cell for cell in row.cells if heading(cell) not in _HEADINGS]
     return len(others) < len(row.cells) and not any(_describes(cell, labels) for cell in others)
+
+
+def _title_length(head: Sequence[Row], labels: Labels, default: str | None) -> int:
+    """The rows of a title with no header below: lone cells over a full table, or a list's label."""
+    lone = [index for index, row in enumerate(head) if len(row.cells) == 1]
+    if lone == list(range(len(lone))) and len(lone) <= min(_TITLE_ROWS, len(head) // 3):
+        return len(lone)
+    return int(lone[0] == 0 and default is not None and labels.find(head[0].cells[0]) == default)
 
 
 def _layout(head: Sequence[Row], header: Sequence[str], labels: Labels) -> _Layout:
@@ -202,6 +214,10 @@ def _entry(row: Row, layout: _Layout, labels: Labels, default: str | None, file:
     term, spelling = clean_term(row.cell(layout.term)), row.cell(layout.type)
     if layout.type is None and not layout.header:
         spelling = next((cell for cell in row.cells[layout.term + 1 :] if labels.find(cell)), "")
+
+    if not spelling and heading(term) in _TOTALS and any(map(_NUMBER.fullmatch, row.cells)):
+        file.notes.add("rows of totals left out", f"line {row.number}")
+        return None
 
     exported = dict(zip(layout.header, row.cells, strict=False)) if "origin" in layout.header else {}
     origin = exported.get("origin", "").casefold()
