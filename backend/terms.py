@@ -4,6 +4,7 @@ import sqlite3
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -26,21 +27,22 @@ CREATE TABLE learned (
 CREATE TABLE listed (
     key TEXT, label TEXT, term TEXT NOT NULL, origin TEXT NOT NULL, PRIMARY KEY (key, label)
 ) WITHOUT ROWID;
-CREATE TABLE revision (value TEXT NOT NULL);
-INSERT INTO revision VALUES ('empty');
+CREATE TABLE revision (value TEXT NOT NULL, listed TEXT NOT NULL);
+INSERT INTO revision VALUES ('empty', 'empty');
 PRAGMA user_version = {_FORMAT};
 """
 
 # A user's entry stands in for the learned one, and shows its counts. A block with no label covers all.
-_ENTRIES = """
+_LISTED = """
 SELECT key, listed.term AS term, label,
     coalesce(confirmed, 0) AS confirmed, coalesce(rejected, 0) AS rejected, origin
 FROM listed LEFT JOIN learned USING (key, label)
-UNION ALL
+"""
+_LEARNED = """
 SELECT key, term, label, confirmed, rejected, 'learned' FROM learned
 WHERE NOT EXISTS (SELECT 1 FROM listed WHERE key = learned.key AND label IN (learned.label, ''))
 """
-_SELECT = f"SELECT term, label, confirmed, rejected, origin FROM ({_ENTRIES})"
+_SELECT = f"SELECT term, label, confirmed, rejected, origin FROM ({_LISTED} UNION ALL {_LEARNED})"
 
 
 class TermStoreError(SpanloopError):
@@ -51,6 +53,28 @@ class Added(NamedTuple):
     new: int
     present: int
     blocked: int
+
+
+@contextmanager
+def _connect(path: Path) -> Iterator[sqlite3.Connection]:
+    try:
+        connection = sqlite3.connect(path, timeout=_WRITER_PATIENCE_SECONDS, isolation_level=None)
+        with closing(connection):
+            yield connection
+    except sqlite3.DatabaseError as error:
+        raise TermStoreError(
+            f"cannot use the dictionary in {path}: {error}; check the disk and the file's "
+            "permissions, or move a damaged file away to start afresh"
+        ) from error
+
+
+@lru_cache(maxsize=4)
+def _own_dictionary(path: Path, labels: tuple[str, ...], revision: str) -> Dictionary:
+    """Kept between rounds: users' terms may number a million, and every annotation changes the rest."""
+    shared = {label: label for label in labels}  # one string for all of a label's rows
+    with _connect(path) as connection:
+        rows = connection.execute("SELECT key, label FROM listed WHERE origin = 'own'")
+        return Dictionary(Entry(key, shared[label], origin="own") for key, label in rows if label in shared)
 
 
 class TermStore:
@@ -64,7 +88,7 @@ class TermStore:
         self.path = folder / "terms.sqlite"
         if not self.path.exists():
             self._create()
-        with self._connect() as connection:
+        with _connect(self.path) as connection:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version != _FORMAT:
             remedy = "upgrade spanloop" if version > _FORMAT else "move the file away to start afresh"
@@ -74,29 +98,26 @@ class TermStore:
 
     def revision(self) -> str:
         """A value that changes when the contents do, and only then."""
-        with self._connect() as connection:
+        with _connect(self.path) as connection:
             return str(connection.execute("SELECT value FROM revision").fetchone()[0])
 
     def entries(self) -> Iterator[Entry]:
         """Users' entries and then the learned ones, each sorted by term."""
-        with self._connect() as connection:
+        with _connect(self.path) as connection:
             for row in connection.execute(_SELECT):
                 yield Entry(*row)
 
     def dictionary(self, labels: Sequence[str]) -> Dictionary:
         """The dictionary for a project that now has these entity labels."""
-        shared = {label: label for label in (*labels, "")}  # one string for a million rows
-        with self._connect() as connection:
-            return Dictionary(
-                Entry(term, shared[label], *rest)
-                for term, label, *rest in connection.execute(_SELECT)
-                if label in shared
-            )
+        with _connect(self.path) as connection:
+            (listed,) = connection.execute("SELECT listed FROM revision").fetchone()
+            learned = [Entry(*row[1:]) for row in connection.execute(_LEARNED) if row[2] in labels]
+        return Dictionary(learned, base=_own_dictionary(self.path, tuple(labels), listed))
 
     def replace_learned(self, entries: Iterable[Entry]) -> None:
         """Put these in the place of all learned entries. Users' entries stay."""
         new = {(fold(e.term), e.label, e.term, e.confirmed, e.rejected) for e in entries}
-        with self._write() as connection:
+        with self._write(listed=False) as connection:
             old = set(connection.execute("SELECT * FROM learned"))
             gone = (row[:2] for row in old - new)
             connection.executemany("DELETE FROM learned WHERE key = ? AND label = ?", gone)
@@ -104,7 +125,7 @@ class TermStore:
 
     def lookup(self, term: str) -> list[Entry]:
         """The entries for one term, under any label."""
-        with self._connect() as connection:
+        with _connect(self.path) as connection:
             return [Entry(*row) for row in connection.execute(f"{_SELECT} WHERE key = ?", (fold(term),))]
 
     def add(self, entries: Iterable[Entry], *, unblock: bool = False) -> Added:
@@ -147,26 +168,15 @@ class TermStore:
             return connection.execute("DELETE FROM listed WHERE origin = 'own'").rowcount
 
     @contextmanager
-    def _connect(self) -> Iterator[sqlite3.Connection]:
-        try:
-            connection = sqlite3.connect(self.path, timeout=_WRITER_PATIENCE_SECONDS, isolation_level=None)
-            with closing(connection):
-                yield connection
-        except sqlite3.DatabaseError as error:
-            raise TermStoreError(
-                f"cannot use the dictionary in {self.path}: {error}; check the disk and the file's "
-                "permissions, or move a damaged file away to start afresh"
-            ) from error
-
-    @contextmanager
-    def _write(self) -> Iterator[sqlite3.Connection]:
+    def _write(self, *, listed: bool = True) -> Iterator[sqlite3.Connection]:
         """One transaction, which gets a new revision if it changed a row."""
-        with self._connect() as connection:
+        with _connect(self.path) as connection:
             connection.execute("BEGIN IMMEDIATE")
             yield connection
             if connection.total_changes:
                 # Random, not counted, so a file that was deleted and rebuilt never repeats a revision.
-                connection.execute("UPDATE revision SET value = ?", (uuid.uuid4().hex,))
+                columns = "value = :new, listed = :new" if listed else "value = :new"
+                connection.execute(f"UPDATE revision SET {columns}", {"new": uuid.uuid4().hex})
             connection.execute("COMMIT")
 
     def _create(self) -> None:

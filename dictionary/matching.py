@@ -69,9 +69,14 @@ class Finder:
 
 
 class Dictionary:
-    """Suggests the trusted entries that are not blocked. A term with several labels gets its best."""
+    """Suggests the trusted entries that are not blocked. A term with several labels gets its best.
 
-    def __init__(self, entries: Iterable[Entry]) -> None:
+    The terms of `base` are suggested too, and keep their labels. A long list that seldom changes
+    is thus built once, however often the learned entries do.
+    """
+
+    def __init__(self, entries: Iterable[Entry], *, base: "Dictionary | None" = None) -> None:
+        self._base = base
         blocked: set[tuple[str, str]] = set()
         trusted: list[Entry] = []
         for entry in entries:
@@ -91,18 +96,21 @@ class Dictionary:
         self._scores = [entry.score for entry in best.values()]
         self._finder = Finder(list(best))
 
-    def __len__(self) -> int:
-        return len(self._labels)
+    def _find(self, text: str) -> Iterator[Span]:
+        if self._base is not None:
+            yield from self._base._find(text)
+        for index, start, end in self._finder.find(text):
+            yield Span(start, end, self._labels[index], self._scores[index], "dictionary")
 
     def match(self, text: str) -> tuple[Span, ...]:
         """Disjoint matches in text order. Of two that overlap, the longer wins, then the earlier."""
         taken = bytearray(len(text))
         spans = []
-        for index, start, end in sorted(self._finder.find(text), key=lambda hit: (hit[1] - hit[2], hit[1])):
+        for span in sorted(self._find(text), key=lambda span: (span.start - span.end, span.start)):
             # Longer matches came first, so none can lie strictly inside this one.
-            if not taken[start] and not taken[end - 1]:
-                taken[start:end] = b"\1" * (end - start)
-                spans.append(Span(start, end, self._labels[index], self._scores[index], "dictionary"))
+            if not taken[span.start] and not taken[span.end - 1]:
+                taken[span.start : span.end] = b"\1" * (span.end - span.start)
+                spans.append(span)
         return tuple(sorted(spans, key=lambda span: span.start))
 
 

@@ -56,7 +56,7 @@ def _cover(texts: Sequence[str], count: int, seen: Sequence[str]) -> list[int]:
     times_seen = Counter(item for text in seen for item in _wording(text)[0])
     covered = np.array([times_seen[item] for item in ids], dtype=np.float64)
     # Every task has a fixed cost too, or fragments of two common words would win.
-    overhead = float(np.median(lengths)) / 2 + 1
+    overhead = float(np.median(lengths)) / 4 + 1
 
     def loss(index: int) -> float:
         own = features[index]

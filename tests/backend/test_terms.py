@@ -34,6 +34,19 @@ def test_users_entries_survive_every_rebuild(store, tmp_path):
     assert list(TermStore(tmp_path).entries()) == [blocked("FEVER"), own("Rash")]
 
 
+def test_an_own_term_keeps_its_label_and_gives_way_to_a_longer_learned_one(store):
+    store.add([own("rash")])
+    store.replace_learned([Entry("rash", "B", 9), Entry("drug rash", "B", 1)])
+    assert suggested(store, "rash, drug rash") == [("rash", "A"), ("drug rash", "B")]
+
+
+def test_learning_does_not_rebuild_the_users_list(store):
+    store.add([own("rash")])
+    before = store.dictionary(["A"])
+    store.replace_learned([Entry("cough", "A", 1)])
+    assert store.dictionary(["A"])._base is before._base
+
+
 def test_only_current_labels_are_suggested(store):
     store.replace_learned([Entry("rash", "old", 9), Entry("rash", "A", 1), Entry("cough", "old", 1)])
     assert suggested(store, "rash cough") == [("rash", "A")]
