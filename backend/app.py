@@ -1,7 +1,6 @@
 """The routes of Label Studio's ML backend protocol."""
 
 import json
-import logging
 import re
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
@@ -10,6 +9,7 @@ from flask import Flask, Response, jsonify, request
 from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import BadRequest, HTTPException
 
+from spanloop.backend.failures import explain
 from spanloop.backend.guard import check_caller
 from spanloop.backend.service import Service
 from spanloop.backend.settings import describe
@@ -18,9 +18,9 @@ from spanloop.backend.tasks import Task
 from spanloop.backend.transfer.download import downloads
 from spanloop.corpus import SpanloopError
 
-logger = logging.getLogger(__name__)
-
 MAX_REQUEST_BYTES = 100 * 2**20
+MAX_JSON_DEPTH = 100
+MAX_TASKS = 200_000
 
 Body = TypeVar("Body", bound=BaseModel)
 
@@ -42,7 +42,7 @@ class TaskToPredict(BaseModel):
 
 
 class PredictCall(ProjectCall):
-    tasks: list[TaskToPredict]
+    tasks: list[TaskToPredict] = Field(max_length=MAX_TASKS, fail_fast=True)
     label_config: str | None = None
 
 
@@ -57,13 +57,21 @@ class WebhookCall(BaseModel):
 
 
 def _body(kind: type[Body]) -> Body:
+    too_deep = BadRequest(f"The body is nested over {MAX_JSON_DEPTH} deep.")
     try:
         content = json.loads(request.get_data(cache=False))
-    except (ValueError, RecursionError) as error:
-        reason = "it is nested too deeply" if isinstance(error, RecursionError) else error
-        raise BadRequest(f"The body is not usable JSON: {reason}") from None
+    except ValueError as error:
+        raise BadRequest(f"The body is not usable JSON: {error}") from None
+    except RecursionError:
+        raise too_deep from None
     if not isinstance(content, dict):
         raise BadRequest("The body must be a JSON object.")
+    level: list[Any] = [content]
+    for _ in range(MAX_JSON_DEPTH):
+        children = (child for one in level for child in (one.values() if isinstance(one, dict) else one))
+        level = [child for child in children if isinstance(child, dict | list)]
+    if level:
+        raise too_deep
     try:
         return kind.model_validate(content)
     except ValidationError as error:
@@ -89,10 +97,9 @@ def create_app(service: Service) -> Flask:
         response.headers.extend([header for header in error.get_headers() if header[0] != "Content-Type"])
         return response
 
-    @app.errorhandler(SpanloopError)
-    def explain(error: SpanloopError) -> Response:
-        logger.error("%s: %s", request.path, error)
-        return _refusal(400, str(error))
+    @app.errorhandler(Exception)
+    def fail(error: Exception) -> Response:
+        return _refusal(400 if isinstance(error, SpanloopError) else 500, explain(error, request.path))
 
     @app.get("/")
     @app.get("/health")

@@ -45,8 +45,7 @@ def add_backend(
             "basic_auth_user": settings.user,
             "basic_auth_pass": settings.password.get_secret_value(),
         }
-    if extra_params is not None:
-        form["extra_params"] = extra_params
+    form["extra_params"] = existing.extra_params if existing and extra_params is None else extra_params
     try:
         with studio.calling(f"connect project {project_id} to {url}"):
             if existing and existing.url.rstrip("/") == url.rstrip("/"):

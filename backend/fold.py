@@ -48,28 +48,29 @@ def _apply(known: Document, answer: Answer, notes: Counter[str]) -> Document:
     later_spans, known_spans = set(later.spans), set(known.spans)
     new_spans = later_spans - known_spans
 
-    def redrawn_as(span: Span) -> Span | None:
-        rivals = (
+    def fate_of(span: Span) -> Span | None:
+        """What an earlier span becomes: itself, its new form, or nothing."""
+        if span in later_spans:
+            return span
+        if shown := answer.shown_as(span):
+            return shown
+        if not later.touches_reviewed(*span.stretch):
+            return span
+        redrawn = (
             new
             for new in new_spans
             if new.stretch == span.stretch or (new.label == span.label and overlap(new.stretch, span.stretch))
         )
-        return min(rivals, key=lambda new: new.key, default=None)
+        unrivalled = None if later.within_reviewed(*span.stretch) else span
+        return min(redrawn, key=lambda new: new.key, default=unrivalled)
 
-    # What each earlier span becomes: itself, its new form, or nothing.
-    fate: dict[Span, Span | None] = {}
-    for span in known.spans:
-        if span in later_spans or span.key in answer.earlier_spans:
-            fate[span] = span
-        else:
-            fate[span] = redrawn_as(span) or (None if later.within_reviewed(*span.stretch) else span)
-
+    fate = {span: fate_of(span) for span in known.spans}
     later_links, known_links = _links(later), _links(known)
     later_pairs = {frozenset(link[:2]) for link in later_links}
 
     def is_decided(head: Span, tail: Span) -> bool:
         ends = head, tail
-        on_screen = all(end.key in answer.earlier_spans for end in ends)
+        on_screen = all(map(answer.shown_as, ends))
         return (
             frozenset(ends) in later_pairs
             or all(later.within_reviewed(*end.stretch) for end in ends)

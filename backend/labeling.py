@@ -14,13 +14,14 @@ from defusedxml.ElementTree import fromstring
 from spanloop.corpus import Schema, SpanloopError
 
 MAX_CONFIG_LENGTH = 1_000_000
+MAX_CONFIG_DEPTH = 100
 MAX_LABELS = 500
 CONTEXT_LABEL = "context"
 HINT_KEY = "window_hint"
 
 # The editor's own pattern for a reference to task data.
 _VARIABLE = re.compile(r"\$[\w\[\].{}]+", re.ASCII)
-_ADDED_CONTROLS = re.compile(r'[ \t]*<View className="spanloop-window">.*?</View>\s*</View>\n?', re.DOTALL)
+_ADDED_CONTROLS = re.compile(r'(?:  )?<View className="spanloop-window">.*?</View>\s*</View>\n?', re.DOTALL)
 
 
 class LabelingConfigError(SpanloopError):
@@ -107,6 +108,11 @@ def _parse_xml(xml: str) -> Element:
         raise LabelingConfigError("The labeling config has a DOCTYPE. Remove it.") from None
     except (ParseError, ValueError) as error:
         raise LabelingConfigError(f"The labeling config is not valid XML: {error}") from None
+    level = [root]
+    for _ in range(MAX_CONFIG_DEPTH):
+        level = [child for element in level for child in element]
+    if level:
+        raise LabelingConfigError(f"The labeling config nests its tags over {MAX_CONFIG_DEPTH} deep.")
     return root
 
 

@@ -2,12 +2,14 @@
 
 import json
 import sqlite3
+import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import groupby
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from spanloop.backend.state import FORMAT_VERSION, StateError
 from spanloop.backend.tasks import Task
 
 if TYPE_CHECKING:
@@ -16,10 +18,12 @@ if TYPE_CHECKING:
 # A write can become visible well after the time that it is stamped with.
 _LATE_COMMITS = timedelta(seconds=60)
 
-_TABLES = """
+_TABLES = f"""
+PRAGMA journal_mode = WAL;  -- Readers never wait for the writing job.
 CREATE TABLE IF NOT EXISTS tasks (id INTEGER PRIMARY KEY, source_id INTEGER NOT NULL, body TEXT NOT NULL);
 CREATE INDEX IF NOT EXISTS tasks_by_source ON tasks (source_id);
-CREATE TABLE IF NOT EXISTS read_until (one INTEGER PRIMARY KEY, moment TEXT NOT NULL);
+CREATE TABLE IF NOT EXISTS read_until (one INTEGER PRIMARY KEY, moment TEXT, local_time REAL);
+PRAGMA user_version = {FORMAT_VERSION};
 """
 
 
@@ -27,11 +31,20 @@ def _load(body: str) -> Task:
     return Task.model_validate(json.loads(body))
 
 
+def is_damage(error: sqlite3.Error) -> bool:
+    return error.sqlite_errorcode & 0xFF in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
+
 class Mirror:
     def __init__(self, path: Path) -> None:
         self._db = sqlite3.connect(path, timeout=30)
-        self._db.execute("PRAGMA journal_mode = WAL")  # Readers never wait for the writing job.
-        self._db.executescript(_TABLES)
+        (version,) = self._db.execute("PRAGMA user_version").fetchone()
+        if version > FORMAT_VERSION:
+            raise StateError(
+                f"{path} has format {version}, and this spanloop reads {FORMAT_VERSION}. Upgrade it."
+            )
+        if not version:
+            self._db.executescript(_TABLES)
 
     def __enter__(self) -> Self:
         return self
@@ -69,7 +82,8 @@ class Mirror:
     ) -> None:
         """Catch up with Label Studio. `progress` hears how many tasks of how many a full read has."""
         total, newest = studio.census(project_id)
-        row = self._db.execute("SELECT moment FROM read_until").fetchone()
+        started = time.time()
+        row = self._db.execute("SELECT moment, local_time FROM read_until").fetchone()
         if row and not everything:
             since = datetime.fromisoformat(row[0]) - _LATE_COMMITS
             for page in studio.task_pages(project_id, changed_after=since):
@@ -87,5 +101,10 @@ class Mirror:
             with self._db:
                 self._db.executemany("DELETE FROM tasks WHERE id = ?", ((task_id,) for task_id in gone))
         if newest:
+            # Time passes in a quiet project too, or its last big import would be read again and again.
+            passed = datetime.fromisoformat(row[0]) + timedelta(seconds=started - row[1]) if row else newest
+            moment = min(max(newest, passed), newest + _LATE_COMMITS)
             with self._db:
-                self._db.execute("INSERT OR REPLACE INTO read_until VALUES (1, ?)", (newest.isoformat(),))
+                self._db.execute(
+                    "INSERT OR REPLACE INTO read_until VALUES (1, ?, ?)", (moment.isoformat(), started)
+                )

@@ -5,19 +5,24 @@ tagged with the backend's title. Nothing here deletes or rewrites a task or a pr
 would make an open task's submit fail.
 """
 
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from spanloop.backend.labeling import TextField
 from spanloop.backend.results import to_result
 from spanloop.backend.snapshot import Snapshot
-from spanloop.backend.studio import Studio
-from spanloop.backend.tasks import stop_data, window_data
+from spanloop.backend.state import ProjectState, Status
+from spanloop.backend.studio import Project, Studio, StudioError
+from spanloop.backend.tasks import BATCH_KEY, stop_data, window_data
 from spanloop.corpus import Document
 from spanloop.corpus.document import overlap
 from spanloop.loop.asks import Ask
 
 _LAST_RANK = 1.0
+# An import whose answer never came can still land, after as long as a busy import takes.
+_LATE_IMPORT_SECONDS = 60
 
 
 def rank_score(tick: int, position: int) -> float:
@@ -39,61 +44,89 @@ def still_open(asks: Sequence[Ask], before: Snapshot, now: Snapshot) -> list[Ask
     ]
 
 
-def park_spent(studio: Studio, snapshot: Snapshot) -> None:
-    """Stop serving windows that are no longer worth an answer. One that is open can still be submitted."""
-    for task in snapshot.spent:
-        studio.set_overlap(task.id, 0)
+@dataclass(frozen=True)
+class Publisher:
+    """Safe to run again after a failure or a kill at any point."""
 
+    studio: Studio
+    project: Project
+    field: TextField
+    state: ProjectState
+    status: Status
 
-def publish(
-    studio: Studio,
-    project_id: int,
-    snapshot: Snapshot,
-    asks: Sequence[Ask],
-    suggestions: Mapping[str, Document],
-    *,
-    field: TextField,
-    tag: str,
-    tick: int,
-) -> None:
-    """Rank the asks in order, creating a task for each that has none. Safe to repeat after a failure."""
-    if not asks:
-        return
-    task_ids = {ask: snapshot.waiting[ask].id for ask in asks if ask in snapshot.waiting}
-    new = [ask for ask in asks if ask not in task_ids]
-    # Ranks go separately: under load, an import loses the predictions that come with it.
-    payloads = [
-        {"data": window_data(snapshot.sources[name], snapshot.pool[name].document.text, ask.window)}
-        for ask in new
-        for name in [ask.document_id]
-    ]
-    if payloads:
-        task_ids |= zip(new, studio.import_tasks(project_id, payloads), strict=True)
+    def settle(self, read: Callable[[], Snapshot]) -> Snapshot:
+        """Read the project, once an earlier import that may be under way has landed or been given up."""
+        deadline = time.monotonic() + _LATE_IMPORT_SECONDS
+        snapshot = read()
+        while self.status.importing and self.status.rank_tick not in snapshot.batches:
+            if time.monotonic() > deadline:
+                break
+            time.sleep(2)
+            snapshot = read()
+        self.status.importing = False
+        return snapshot
 
-    # Past its last ranked task Label Studio serves random ones, which repeat text that is already
-    # labelled. A ranked task that can never be served ends the queue instead.
-    stop = snapshot.stop
-    source = snapshot.sources[asks[0].document_id]
-    stop_id = stop.id if stop else studio.import_tasks(project_id, [{"data": stop_data(source)}])[0]
-    studio.set_overlap(stop_id, 0)  # Every time: a change of the project's overlap resets it.
+    def _import(self, datas: Sequence[dict[str, Any]]) -> list[int]:
+        """Ranks go separately: under load, an import loses the predictions that come with it."""
+        if not datas:
+            return []
+        self.status.importing = True
+        self.state.save_status(self.status)
+        tasks = [{"data": data | {BATCH_KEY: self.status.rank_tick}} for data in datas]
+        try:
+            task_ids = self.studio.import_tasks(self.project.id, tasks)
+        except StudioError as error:
+            # Only a gateway, or a dead connection, leaves the outcome open.
+            self.status.importing = error.status in (None, 502, 504)
+            raise
+        self.status.importing = False
+        return task_ids
 
-    # The table view pre-fills from the rank, so the rank carries the suggestions too.
-    ranks: list[dict[str, Any]] = [
-        {
-            "task": task_ids[ask],
-            "score": rank_score(tick, position),
-            "result": to_result(suggestions[ask.document_id], field, ask.window),
-        }
-        for position, ask in enumerate(asks)
-    ]
-    ranks.append({"task": stop_id, "score": _LAST_RANK, "result": []})
-    studio.import_predictions(project_id, [rank | {"model_version": tag} for rank in ranks])
+    def publish(self, snapshot: Snapshot, asks: Sequence[Ask], suggestions: Mapping[str, Document]) -> None:
+        """Rank the asks in order, creating a task for each that has none."""
+        studio, status = self.studio, self.status
+        status.rank_tick, status.ranked = max(int(time.time()), status.rank_tick + 1), []
+        if not asks:
+            return
+        existing = snapshot.parked | snapshot.waiting
+        task_ids = {ask: existing[ask].id for ask in asks if ask in existing}
+        for ask in task_ids.keys() - snapshot.waiting.keys():
+            studio.set_overlap(task_ids[ask], self.project.overlap)
 
-    windows_of: dict[str, list[Ask]] = {}
-    for ask in asks:
-        windows_of.setdefault(ask.document_id, []).append(ask)
-    for old, task in snapshot.waiting.items():
-        if old not in task_ids and any(
-            overlap(old.window, ask.window) for ask in windows_of.get(old.document_id, ())
-        ):
-            studio.set_overlap(task.id, 0)
+        new = [ask for ask in asks if ask not in task_ids]
+        datas = [
+            window_data(snapshot.sources[ask.document_id], suggestions[ask.document_id].text, ask.window)
+            for ask in new
+        ]
+        # Past its last ranked task Label Studio serves random ones, which repeat text that is already
+        # labelled. A ranked task that can never be served ends the queue instead.
+        if snapshot.stop is None:
+            *new_ids, stop_id = self._import([*datas, stop_data(snapshot.sources[asks[0].document_id])])
+        else:
+            new_ids, stop_id = self._import(datas), snapshot.stop.id
+        task_ids |= zip(new, new_ids, strict=True)
+        if snapshot.stop is None or not snapshot.stop.is_parked:
+            studio.set_overlap(stop_id, 0)
+
+        # The table view pre-fills from the rank, so the rank carries the suggestions too.
+        ranks: list[dict[str, Any]] = [
+            {
+                "task": task_ids[ask],
+                "score": rank_score(status.rank_tick, position),
+                "result": to_result(suggestions[ask.document_id], self.field, ask.window),
+            }
+            for position, ask in enumerate(asks)
+        ]
+        ranks.append({"task": stop_id, "score": _LAST_RANK, "result": []})
+        studio.import_predictions(
+            self.project.id, [rank | {"model_version": status.rank_tag} for rank in ranks]
+        )
+        status.ranked = [task_ids[ask] for ask in asks]
+
+        asks_of: dict[str, list[Ask]] = {}
+        for ask in asks:
+            asks_of.setdefault(ask.document_id, []).append(ask)
+        for old, task in snapshot.waiting.items():
+            rivals = asks_of.get(old.document_id, ())
+            if old not in task_ids and any(overlap(old.window, ask.window) for ask in rivals):
+                studio.set_overlap(task.id, 0)

@@ -2,14 +2,14 @@
 
 import zlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
 from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig, TextField
 from spanloop.corpus import Document, Relation, Span, Stretch
-from spanloop.corpus.document import SpanKey, overlap
+from spanloop.corpus.document import overlap
 
 Result = list[dict[str, Any]]
 
@@ -19,8 +19,11 @@ class Answer:
     """What one annotation says."""
 
     document: Document
-    # Earlier labels that were on screen and still are: a link missing between two of them was deleted.
-    earlier_spans: frozenset[SpanKey] = frozenset()
+    regions: Mapping[str, Sequence[Span]]  # by id, the untouched pre-annotations in the grey included
+
+    def shown_as(self, span: Span) -> Span | None:
+        """What became of a person's earlier label, if it was on screen and was not deleted."""
+        return next(iter(self.regions.get(_region_id(span, suggested=False), ())), None)
 
 
 def _region_id(span: Span, *, suggested: bool) -> str:
@@ -130,7 +133,6 @@ def read_answer(
     """
     spans_of: dict[str, list[Span]] = {}
     kept: set[Span] = set()
-    earlier: set[SpanKey] = set()
     for region in result:
         if region.get("type") != "labels":
             continue
@@ -141,8 +143,6 @@ def read_answer(
                 spans_of.setdefault(str(region.get("id")), []).append(span)
                 if asked.touches_reviewed(*span.stretch) or not _is_untouched(region, span):
                     kept.add(span)
-                if region.get("id") == _region_id(span, suggested=False):
-                    earlier.add(span.key)
 
     links = {
         link: None
@@ -153,4 +153,4 @@ def read_answer(
     kept.update(end for head, tail, _ in links for end in (head, tail))
     index_of = {span: index for index, span in enumerate(sorted(kept, key=lambda span: span.key))}
     relations = tuple(Relation(index_of[head], index_of[tail], label) for head, tail, label in links)
-    return Answer(replace(asked, spans=tuple(index_of), relations=relations), frozenset(earlier))
+    return Answer(replace(asked, spans=tuple(index_of), relations=relations), spans_of)

@@ -16,7 +16,7 @@ from spanloop.backend.mirror import Mirror
 from spanloop.backend.results import to_result
 from spanloop.backend.runners import LocalRunner, RedisRunner
 from spanloop.backend.settings import Settings, parse_options
-from spanloop.backend.state import ProjectState, Registration, Request, open_data_folder
+from spanloop.backend.state import ProjectState, Registration, Request, StateError, open_data_folder
 from spanloop.backend.suggestions import Suggester
 from spanloop.backend.tasks import Task
 from spanloop.corpus import Document
@@ -130,7 +130,7 @@ def _known(state: ProjectState, config: LabelingConfig, tasks: Sequence[Task]) -
                     for folded in fold(mirror.group(task.source_id), config, Counter()):
                         if folded.document.text == texts[index]:
                             documents[index] = folded.document
-        except sqlite3.DatabaseError as error:
+        except (sqlite3.DatabaseError, StateError) as error:
             logger.error("Project %d: earlier labels cannot be read: %s", state.project_id, error)
     return documents
 

@@ -44,7 +44,7 @@ class Settings(BaseSettings):
     port: int = Field(default=9090, ge=1, le=65535)
     user: str | None = None
     password: SecretStr | None = None
-    poll_seconds: float = Field(default=300, gt=0)
+    poll_seconds: float = Field(default=60, gt=0)
 
     @field_validator("data_dir")
     @classmethod

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from spanloop.backend.fold import Folded, asked_stretch, fold
 from spanloop.backend.labeling import LabelingConfig
 from spanloop.backend.mirror import Mirror
-from spanloop.backend.tasks import Task
+from spanloop.backend.tasks import BATCH_KEY, Task
 from spanloop.corpus import Stretch
 from spanloop.corpus.document import overlap
 from spanloop.loop.asks import Ask, PoolText
@@ -25,7 +25,10 @@ class Snapshot:
     waiting: dict[Ask, Task] = field(default_factory=dict)
     # Windows that Label Studio would still serve, though they were skipped, doubled or overtaken.
     spent: list[Task] = field(default_factory=list)
+    # Unanswered windows that are out of the queue. One that is picked again keeps its task.
+    parked: dict[Ask, Task] = field(default_factory=dict)
     stop: Task | None = None
+    batches: set[int] = field(default_factory=set)
     # When each annotation was last changed, by its id.
     annotations: dict[str, str] = field(default_factory=dict)
     notes: Counter[str] = field(default_factory=Counter)
@@ -35,14 +38,16 @@ class Snapshot:
         snapshot = cls()
         for tasks in mirror.groups():
             snapshot.stop = snapshot.stop or next((task for task in tasks if task.is_stop), None)
+            snapshot.batches.update(batch for task in tasks if type(batch := task.data.get(BATCH_KEY)) is int)
             for folded in fold(tasks, config, snapshot.notes):
                 snapshot._add(folded, config)
         return snapshot
 
     def _add(self, folded: Folded, config: LabelingConfig) -> None:
         document = config.schema.restrict(folded.document)
-        if dropped := len(folded.document.spans) - len(document.spans):
-            self.notes["spans with a label that the config lacks, not trained on"] += dropped
+        self.notes["spans and relations with a label that the config lacks, not trained on"] += len(
+            folded.document.spans + folded.document.relations
+        ) - len(document.spans + document.relations)
         for task in folded.tasks:
             self.annotations |= {str(one.id): one.updated_at.isoformat() for one in task.submitted}
 
@@ -55,10 +60,12 @@ class Snapshot:
 
         waiting: list[Stretch] = []
         for task in folded.windows:
-            if task.submitted or task.is_parked:
+            if task.submitted:
                 continue
             start, end = window = asked_stretch(task, document.text)
-            if start == end or any(overlap(window, taken) for taken in (*item.closed, *waiting)):
+            if task.is_parked:
+                self.parked[Ask(document.id, window)] = task
+            elif start == end or any(overlap(window, taken) for taken in (*item.closed, *waiting)):
                 self.spent.append(task)
             else:
                 waiting.append(window)

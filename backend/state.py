@@ -1,5 +1,7 @@
 """A project's folder: what the server, its jobs and the commands tell each other."""
 
+import json
+import random
 import re
 import shutil
 from datetime import datetime
@@ -8,7 +10,7 @@ from tempfile import NamedTemporaryFile
 from typing import Literal, Self, TypeVar, get_args
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 
 from spanloop.backend.labeling import LabelingConfig, parse_config
 from spanloop.backend.settings import ProjectOptions
@@ -18,11 +20,12 @@ FORMAT_VERSION = 1
 PROJECT_UID = r"^[0-9]{1,10}\.[0-9]{1,12}$"
 VERSION_PREFIX = "spanloop-"
 WEBHOOK_HEADER = "X-Spanloop-Secret"
+_RESERVED_BYTES = 256 * 1024
 
 # What a job can be asked for, beyond reading changes and starting a round if one is due:
 # check: nothing more. link: look at the project's settings again.
-# catch-up: train if any label changed. train: train in any case.
-Request = Literal["check", "link", "catch-up", "train"]
+# catch-up: train if any label changed. repair: train if the model cannot be loaded. train: in any case.
+Request = Literal["check", "link", "catch-up", "repair", "train"]
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -62,7 +65,11 @@ class Status(BaseModel):
     model: ModelRecord | None = None
     history: list[ModelRecord] = []
     rounds: int = 0
+    # The last publication: its time, its tasks, and whether its import may still be under way.
     rank_tick: int = 0
+    ranked: list[int] = []
+    importing: bool = False
+    overlap: int = 1
     # Digests of what the model in service was trained under, and the queue chosen from.
     trained_under: str = ""
     queued_from: str = ""
@@ -121,27 +128,26 @@ class ProjectState:
 
     @classmethod
     def all(cls, data_dir: Path) -> list[Self]:
-        """Oldest first, so that the last one with an id is the live one where an id was reused."""
-        names = [path.parent.name for path in data_dir.glob("projects/*/project.json")]
-        uids = [name for name in names if re.fullmatch(PROJECT_UID, name)]
-        return [cls(data_dir, uid) for uid in sorted(uids, key=lambda uid: int(uid.partition(".")[2]))]
+        names = sorted(path.parent.name for path in data_dir.glob("projects/*/project.json"))
+        return [cls(data_dir, name) for name in names if re.fullmatch(PROJECT_UID, name)]
 
     @classmethod
     def find(cls, data_dir: Path, project_id: int) -> Self:
-        for state in reversed(cls.all(data_dir)):
-            if state.project_id == project_id:
-                open_data_folder(data_dir)
-                return state
-        raise StateError(
-            f"Project {project_id} is not known in {data_dir}. Connect the backend to it first, "
-            "and give the --data-dir that the backend uses."
-        )
+        """Where an id has been reused, the connected project, and else the newest."""
+        states = [state for state in cls.all(data_dir) if state.project_id == project_id]
+        if not states:
+            raise StateError(
+                f"Project {project_id} is not known in {data_dir}. Connect the backend to it first, "
+                "and give the --data-dir that the backend uses."
+            )
+        open_data_folder(data_dir)
+        return max(states, key=lambda state: (state.status().rank_tag is not None, state.uid))
 
     def _read(self, name: str, kind: type[Record]) -> Record | None:
         """A missing or damaged record reads as None: Label Studio has what is needed to write it again."""
         try:
-            return kind.model_validate_json((self.folder / name).read_bytes())
-        except (FileNotFoundError, ValidationError):
+            return kind.model_validate(json.loads((self.folder / name).read_bytes()))
+        except (FileNotFoundError, ValueError):
             return None
 
     def registration(self) -> Registration | None:
@@ -150,7 +156,7 @@ class ProjectState:
     def register(self, registration: Registration) -> None:
         open_data_folder(self.vectors.parent)
         self.folder.mkdir(exist_ok=True, mode=0o700)
-        write_atomically(self.folder / "project.json", registration.model_dump_json(indent=1))
+        write_atomically(self.folder / "project.json", json.dumps(registration.model_dump(), indent=1))
 
     def config(self) -> LabelingConfig:
         registration = self.registration()
@@ -162,15 +168,26 @@ class ProjectState:
         return self._read("status.json", Status) or Status()
 
     def save_status(self, status: Status) -> None:
-        write_atomically(self.folder / "status.json", status.model_dump_json(indent=1))
+        write_atomically(self.folder / "status.json", json.dumps(status.model_dump(), indent=1, default=str))
 
     def model_path(self, version: str) -> Path:
         return self.folder / "models" / version
 
-    def prune_models(self, keep: list[str]) -> None:
-        for path in self.folder.glob("models/*"):
-            if path.name not in keep:
+    def prune_models(self, *, keep: str | None) -> None:
+        """Also clears away what a killed job left half written."""
+        (self.folder / "models").mkdir(exist_ok=True)
+        for path in (self.folder / "models").iterdir():
+            if path.name != keep:
                 shutil.rmtree(path, ignore_errors=True)
+
+    def reserve_room(self) -> None:
+        """Hold back a little of the disk, so that the status can still say that the disk is full."""
+        path = self.folder / "reserve"
+        if not path.exists() or path.stat().st_size < _RESERVED_BYTES:
+            path.write_bytes(random.randbytes(_RESERVED_BYTES))  # Zeros might take no room.
+
+    def release_room(self) -> None:
+        (self.folder / "reserve").unlink(missing_ok=True)
 
     def lock(self) -> FileLock:
         """Held by the running job. The system frees it when a process dies."""

@@ -41,6 +41,7 @@ class Project:
     label_config: str
     sampling: str
     model_version: str
+    overlap: int  # how many annotations each task gets
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ class Backend:
     title: str
     url: str
     model_version: str
+    extra_params: object
 
 
 def _filter(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
@@ -111,6 +113,7 @@ class Studio:
             label_config=found.label_config or "",
             sampling=str(found.sampling),
             model_version=found.model_version or "",
+            overlap=found.maximum_annotations or 1,
         )
 
     def update_project(self, project_id: int, **changes: Any) -> None:
@@ -147,7 +150,7 @@ class Studio:
             reply = self.sdk.projects.import_tasks(
                 project_id, request=list[Any](tasks), return_task_ids=True, request_options=_ONCE
             )
-        return list(reply.task_ids or [])
+        return list(reply.model_dump()["task_ids"])
 
     def import_predictions(self, project_id: int, predictions: Sequence[dict[str, Any]]) -> None:
         with self.calling(f"rank the tasks of project {project_id}"):
@@ -173,4 +176,7 @@ class Studio:
         """Label Studio calls each backend and saves it again before it answers, so ask sparingly."""
         with self.calling(f"list the backends of project {project_id}"):
             found = self.sdk.ml.list(project=project_id)
-        return [Backend(one.id, one.title or "", one.url, one.model_version or "") for one in found]
+        return [
+            Backend(one.id, one.title or "", one.url, one.model_version or "", one.extra_params)
+            for one in found
+        ]

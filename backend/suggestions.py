@@ -1,27 +1,26 @@
 """A project's pre-annotations, from whatever its jobs last put in service."""
 
 import json
-import logging
 import re
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spanloop.backend.failures import explain
 from spanloop.backend.state import VERSION_PREFIX, ProjectState, write_atomically
 from spanloop.backend.terms import TermStore
-from spanloop.corpus import Document, Schema, SpanloopError
+from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats.jsonl import from_json, to_json
-from spanloop.dictionary import Dictionary
+from spanloop.dictionary import Dictionary, merge
 from spanloop.loop.settings import MAX_TEXT_LENGTH
 from spanloop.loop.suggest import suggest
 
 if TYPE_CHECKING:
     from spanloop.model import Extractor
-
-logger = logging.getLogger(__name__)
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # Projects share an encoder, and one prediction already uses every core.
@@ -57,12 +56,25 @@ def _extractor(path: Path, cache_dir: Path) -> "Extractor":
 
 
 class Suggester:
-    """One consistent view of a project's model and dictionary. Cheap to make: what it loads is cached."""
+    """One consistent view of a project's model and dictionary. Cheap to make: what it loads is cached.
+
+    A part that cannot be read is logged and done without, so that annotators can go on.
+    """
 
     def __init__(self, state: ProjectState) -> None:
         self._state = state
         self._model = state.status().model
-        self._revision = TermStore(state.folder).revision() if state.folder.exists() else ""
+        self._revision = ""
+        if state.folder.exists():
+            with self._doing_without("its dictionary"):
+                self._revision = TermStore(state.folder).revision()
+
+    @contextmanager
+    def _doing_without(self, part: str) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            explain(error, f"Project {self._state.project_id} goes on without {part}")
 
     @property
     def dictionary_version(self) -> str:
@@ -77,52 +89,45 @@ class Suggester:
         """Go on with the dictionary alone. The version says so, and Label Studio will ask again."""
         self._model = None
 
+    def _dictionary(self, schema: Schema) -> Dictionary:
+        if self._revision:
+            with self._doing_without("its dictionary"):
+                return _dictionary(self._state.folder, schema.entities, self._revision)
+        return Dictionary([])
+
     def _stored(self) -> dict[str, Document]:
         path = self._state.suggestions_path
-        try:
-            return _stored(path, self.version, path.stat().st_mtime_ns) if self._model else {}
-        except (FileNotFoundError, ValueError):
-            return {}
+        if self._model and path.exists():
+            with self._doing_without("its stored suggestions"):
+                return _stored(path, self.version, path.stat().st_mtime_ns)
+        return {}
 
-    def _load(self) -> "Extractor | None":
-        if self._model is None:
-            return None
-        try:
-            return _extractor(self._state.model_path(self._model.version), self._state.vectors)
-        except (SpanloopError, OSError) as error:
-            logger.error("Project %d: the model cannot be loaded: %s", self._state.project_id, error)
-            if not self._state.requests("taken"):
-                self._state.request("train")
+    def _predict(self, known: list[Document], schema: Schema, dictionary: Dictionary) -> list[Document]:
+        if self._model and known:
+            with _inference, self._doing_without("its model"):
+                extractor = _extractor(self._state.model_path(self._model.version), self._state.vectors)
+                predicted = [schema.restrict(one) for one in extractor.predict(one.text for one in known)]
+                return suggest(known, predicted, dictionary, extractor)
+            self._state.request("repair")
             self.give_up_model()
-            return None
+        return suggest(known, [None] * len(known), dictionary, None)
 
     def suggest(self, documents: Sequence[Document], schema: Schema) -> list[Document]:
         """Add suggestions to what people have labelled, using only the schema's labels."""
         # Tokenizers refuse half a surrogate pair; its stand-in has the same length.
         known = [replace(schema.restrict(one), text=_SURROGATE.sub("\ufffd", one.text)) for one in documents]
-        folder = self._state.folder
-        dictionary = (
-            _dictionary(folder, schema.entities, self._revision) if self._revision else Dictionary([])
-        )
-        stored = self._stored()
-        merged = suggest(known, [stored.get(document.text) for document in known], dictionary, None)
+        dictionary, stored = self._dictionary(schema), self._stored()
 
-        unseen = [
-            index
-            for index, document in enumerate(known)
-            if document.text not in stored
-            and not document.is_fully_reviewed
-            and len(document.text) <= MAX_TEXT_LENGTH
-        ]
-        if unseen and self._model:
-            with _inference:
-                if extractor := self._load():
-                    fresh = [known[index] for index in unseen]
-                    predicted = [schema.restrict(one) for one in extractor.predict(one.text for one in fresh)]
-                    for index, document in zip(
-                        unseen, suggest(fresh, predicted, dictionary, extractor), strict=True
-                    ):
-                        merged[index] = document
+        def needs_model(one: Document) -> bool:
+            return one.text not in stored and not one.is_fully_reviewed and len(one.text) <= MAX_TEXT_LENGTH
+
+        predicted = iter(self._predict(list(filter(needs_model, known)), schema, dictionary))
+        merged = (
+            next(predicted)
+            if needs_model(one)
+            else merge(one, stored.get(one.text), dictionary.match(one.text))
+            for one in known
+        )
         return [
             replace(schema.restrict(document), text=original.text)
             for document, original in zip(merged, documents, strict=True)

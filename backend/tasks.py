@@ -9,6 +9,8 @@ from spanloop.backend.labeling import HINT_KEY
 from spanloop.corpus import Stretch
 
 STOP_ASK = "stop"
+# Names the import that made a task, so that one whose answer was lost can be recognised.
+BATCH_KEY = "spanloop_batch"
 
 
 class Annotation(BaseModel):

@@ -28,6 +28,10 @@ def require(program, remedy):
 
 @pytest.fixture(scope="session")
 def site(tmp_path_factory):
+    # Saves the minute of a first start while working on a test. Name only a throwaway server.
+    if url := os.environ.get("TEST_STUDIO_URL"):
+        yield Site(url, os.environ["TEST_STUDIO_TOKEN"])
+        return
     require(str(LABEL_STUDIO), "run `make install`")
     port = free_port()
     with label_studio(tmp_path_factory.mktemp("label-studio"), port=port, password=PASSWORD, token=TOKEN):

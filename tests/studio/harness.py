@@ -52,6 +52,18 @@ class Site:
     def tasks(self, project_id):
         return self.call("GET", "tasks/", project=project_id, fields="all", page_size=10_000)["tasks"]
 
+    def join(self, email, password=PASSWORD):
+        """Sign up by the invitation link, as a colleague would. Returns the new user's own view of the site."""
+        invitation = self.call("GET", "invite")["token"]
+        colleague = Site(self.url)
+        del colleague.http.headers["Authorization"]
+        address = f"/user/signup/?token={invitation}"
+        colleague.http.get(address)
+        form = {"email": email, "password": password, "how_find_us": "Other", "elaborate": "tests"}
+        form["csrfmiddlewaretoken"] = colleague.http.cookies["csrftoken"]
+        assert colleague.http.post(address, data=form).is_redirect
+        return colleague
+
     def next_task(self, project_id):
         """What "Label All Tasks" shows, or None at the end of the queue."""
         response = self.http.get(f"/api/projects/{project_id}/next/")

@@ -56,9 +56,9 @@ def test_label_retrain_correct_and_export(site, backend, runner, request):
         id="retrieve_tasks_predictions",
     )
     (prediction,) = site.call("GET", "predictions/", task=other["id"])
-    assert {"text": ["dictionary"]} == next(
-        one["meta"] for one in prediction["result"] if one["value"]["text"] == drug
-    )
+    assert next(one["meta"] for one in prediction["result"] if one["value"]["text"] == drug) == {
+        "text": ["dictionary"]
+    }
 
     # Ten annotations bring the first model by themselves.
     for _ in range(9):
@@ -173,9 +173,10 @@ def test_two_projects_and_a_restart(site, backend):
     assert backend.settled(first).model.annotations == 21
 
 
-def test_connect_with_a_login_and_a_personal_token_then_disconnect(site, backend):
+def test_connect_with_a_login_and_a_personal_token_then_disconnect(site, backend, request):
     site.call("POST", "jwt/settings", {"api_tokens_enabled": True, "legacy_api_tokens_enabled": True})
     personal = site.call("POST", "token/", {})["token"]
+    request.addfinalizer(lambda: site.call("POST", "token/blacklist/", {"refresh": personal}))
     backend.variables |= {
         "LABEL_STUDIO_API_KEY": personal,
         "SPANLOOP_USER": "me",
@@ -207,6 +208,7 @@ def test_connect_with_a_login_and_a_personal_token_then_disconnect(site, backend
 
     backend.run("connect", "--project", project_id)
     assert backend.settled(project_id).waiting == 4
+    assert len(site.tasks(project_id)) <= 5 + 5 + 1, "a window that is picked again keeps its task"
     assert window_of(site.next_task(project_id))
 
 
@@ -216,7 +218,7 @@ def test_the_settings_form_alone_is_enough_and_explains_a_bad_config(site, backe
     backend.start().connect(project_id)
     assert backend.settled(project_id).waiting == 4
 
-    choices = '<View><Text name="t" value="$body"/><Choices name="c" toName="t"><Choice value="a"/></Choices></View>'
+    choices = '<View><Text name="t" value="$body"/><Rating name="c" toName="t"/></View>'
     refusal = site.http.post(
         "/api/ml/", json={"project": site.new_project(config=choices), "url": backend.url}
     )

@@ -1,0 +1,228 @@
+"""Catch up with a project, decide whether a round is due, and put its outcome in service."""
+
+import json
+import logging
+import time
+from datetime import UTC, datetime
+from typing import TYPE_CHECKING
+
+from spanloop.backend import connection
+from spanloop.backend.labeling import add_window_controls, parse_config
+from spanloop.backend.mirror import Mirror
+from spanloop.backend.publishing import Publisher, still_open
+from spanloop.backend.snapshot import Snapshot, digest
+from spanloop.backend.state import (
+    VERSION_PREFIX,
+    ModelRecord,
+    ProjectState,
+    Registration,
+    Request,
+    Status,
+    write_atomically,
+)
+from spanloop.backend.studio import Project, Studio
+from spanloop.backend.suggestions import store_suggestions
+from spanloop.backend.terms import TermStore
+from spanloop.corpus import SpanloopError
+from spanloop.dictionary import learn
+from spanloop.loop.round import Round, run_round
+from spanloop.loop.settings import MAX_TEXT_LENGTH
+
+if TYPE_CHECKING:
+    from spanloop.model import Extractor
+
+logger = logging.getLogger(__name__)
+
+# With fewer annotations than this, the dictionary and diverse sentences serve better than a model.
+FIRST_MODEL_AFTER = 10
+
+
+class ProjectJob:
+    """One look at a connected project, by the holder of its lock."""
+
+    def __init__(
+        self,
+        studio: Studio,
+        project: Project,
+        state: ProjectState,
+        registration: Registration,
+        status: Status,
+        mirror: Mirror,
+    ) -> None:
+        self.studio = studio
+        self.project = project
+        self.state = state
+        self.registration = registration
+        self.options = registration.options
+        self.status = status
+        self.mirror = mirror
+        self.config = parse_config(add_window_controls(project.label_config))
+        self.terms = TermStore(state.folder)
+        self._reported_at = 0.0
+
+    def is_connected(self, *, verify: bool) -> bool:
+        """Whether the project still uses this backend. If so, put its settings right."""
+        project, status = self.project, self.status
+        in_order = (
+            project.model_version == status.rank_tag
+            and project.sampling == connection.RANKED_ORDER
+            and parse_config(project.label_config) == self.config
+        )
+        if in_order and not verify:
+            return True
+        backends = self.studio.backends(project.id)
+        backend = next((one for one in backends if connection.is_ours(one) or self.registration.hosted), None)
+        try:
+            if backend:
+                connection.adopt(self.studio, project, backend, status, self.registration.webhook_secret)
+            else:
+                status.rank_tag, status.queued_from = None, ""
+        finally:
+            self.state.save_status(status)
+        return backend is not None
+
+    def run(self, requests: set[Request]) -> None:
+        status, options = self.status, self.options
+        # Changing the project's overlap rewrites every task's, and leaves their times alone.
+        snapshot = self._read(everything="train" in requests or status.overlap != self.project.overlap)
+        status.overlap = self.project.overlap
+        documents = [item.document for item in snapshot.pool.values() if item.document.is_labelled]
+        self.terms.replace_learned(learn(documents))
+        for task in snapshot.spent:
+            self.studio.set_overlap(task.id, 0)
+
+        has_spans = any(document.spans for document in documents)
+        if not has_spans:
+            status.model = None  # Whatever it learned from has been deleted.
+        damaged = "repair" in requests and status.model is not None and self._load_model() is None
+        changes = snapshot.changes_since(self._trained_on())
+        outdated = status.model is not None and status.trained_under != self._training_digest()
+        # While the pool has more to give, refill before the last round's windows run out.
+        low = 0 if status.pool_exhausted else options.top_k // 4
+        fresh = {task.id for task in snapshot.waiting.values()} & set(status.ranked)
+        requeue = len(fresh) <= low or status.queued_from != self._queue_digest(snapshot)
+
+        if status.model is None:
+            due = len(snapshot.annotations) >= min(FIRST_MODEL_AFTER, options.retrain_every)
+        else:
+            due = changes >= options.retrain_every or (changes > 0 and (requeue or "catch-up" in requests))
+        retrain = has_spans and (due or outdated or damaged or "train" in requests)
+
+        if retrain and len(snapshot.waiting) <= low and snapshot.stop and not status.pool_exhausted:
+            # Training can take minutes, and annotators are about to run dry.
+            snapshot = self._round(snapshot, retrain=False)
+        if retrain or requeue or "train" in requests:
+            self._round(snapshot, retrain=retrain)
+
+    def _read(self, *, everything: bool = False) -> Snapshot:
+        self.mirror.sync(self.studio, self.project.id, everything=everything)
+        snapshot = Snapshot.read(self.mirror, self.config)
+        self.status.annotations, self.status.waiting = len(snapshot.annotations), len(snapshot.waiting)
+        return snapshot
+
+    def _trained_on(self) -> dict[str, str]:
+        try:
+            return dict(json.loads(self.state.trained_on_path.read_bytes()))
+        except (FileNotFoundError, ValueError):
+            return {}
+
+    def _training_digest(self) -> str:
+        return digest(self.config.schema, self.options.encoder, self.options.effort)
+
+    def _queue_digest(self, snapshot: Snapshot) -> str:
+        version = self.status.model.version if self.status.model else None
+        return digest(version, self.status.rank_tag, self.status.overlap, self.options, snapshot.texts_digest)
+
+    def _report(self, stage: str, done: int = 0, total: int = 0) -> None:
+        if not total or time.monotonic() - self._reported_at > 1:
+            self._reported_at = time.monotonic()
+            self.status.activity = f"{stage} {done}/{total}" if total else stage
+            self.state.save_status(self.status)
+
+    def _load_model(self) -> "Extractor | None":
+        if self.status.model is None:
+            return None
+        from spanloop.model import load
+
+        try:
+            return load(self.state.model_path(self.status.model.version), cache_dir=self.state.vectors)
+        except (SpanloopError, OSError) as error:
+            logger.error("Project %d: the model cannot be loaded: %s", self.project.id, error)
+            self.state.request("repair")
+            return None
+
+    def _round(self, snapshot: Snapshot, *, retrain: bool) -> Snapshot:
+        started, status, settings = time.monotonic(), self.status, self.options
+        pool = list(snapshot.pool.values())
+        short = [item for item in pool if len(item.document.text) <= MAX_TEXT_LENGTH]
+        snapshot.notes[f"texts over {MAX_TEXT_LENGTH:,} characters, not queued"] = len(pool) - len(short)
+        for note, count in (+snapshot.notes).items():
+            if status.notes.get(note) != count:
+                logger.warning("Project %d: %d %s", self.project.id, count, note)
+        status.notes = dict(+snapshot.notes)
+        if not retrain and not any(item.open_stretches() for item in short):
+            status.pool_exhausted, status.queued_from = True, self._queue_digest(snapshot)
+            return snapshot
+        if status.model and status.trained_under == self._training_digest():
+            # Stay with the encoder whose vectors are cached.
+            settings = settings.model_copy(update={"encoder": status.model.encoder})
+        self._report("training" if retrain else "choosing")
+        outcome = run_round(
+            pool,
+            self.config.schema,
+            settings,
+            self.terms.dictionary(self.config.schema.entities),
+            retrain=retrain,
+            extractor=None if retrain else self._load_model(),
+            seed=status.rounds,
+            cache_dir=self.state.vectors,
+            progress=self._report,
+        )
+        if retrain:
+            self._put_in_service(outcome, snapshot)
+        elif outcome.extractor and status.model:
+            store_suggestions(self.state, status.model.version, outcome.suggestions.values())
+        latest = self._publish(outcome, snapshot)
+        logger.info(
+            "Project %d: round %d took %.0f s: %d annotations, %d windows ranked by %s",
+            *(self.project.id, status.rounds, time.monotonic() - started, len(snapshot.annotations)),
+            *(len(outcome.asks), status.model.version if status.model else "diversity"),
+        )
+        return latest
+
+    def _put_in_service(self, outcome: Round, snapshot: Snapshot) -> None:
+        """The model and its suggestions are on disk before the status names them."""
+        assert outcome.extractor is not None
+        status, now = self.status, datetime.now(UTC)
+        record = ModelRecord(
+            version=f"{VERSION_PREFIX}{len(status.history) + 1}-{now:%Y%m%d-%H%M%S}",
+            encoder=outcome.extractor.encoder_name,
+            trained_at=now,
+            annotations=len(snapshot.annotations),
+        )
+        self._report("saving")
+        # The model before this one stays for now: the server may be loading it.
+        self.state.prune_models(keep=status.model.version if status.model else None)
+        outcome.extractor.save(self.state.model_path(record.version))
+        store_suggestions(self.state, record.version, outcome.suggestions.values())
+        status.model, status.trained_under = record, self._training_digest()
+        status.history.append(record)
+        self._report("publishing")
+        write_atomically(self.state.trained_on_path, json.dumps(snapshot.annotations))
+        self.state.finish_requests("train")
+
+    def _publish(self, outcome: Round, snapshot: Snapshot) -> Snapshot:
+        status = self.status
+        status.queued_from = ""
+        self._report("publishing")
+        # A round is long enough for the backend to have been renamed or removed.
+        self.project = self.studio.project(self.project.id)
+        if not self.is_connected(verify=True):
+            return snapshot
+        publisher = Publisher(self.studio, self.project, self.config.field, self.state, status)
+        latest = publisher.settle(self._read)
+        publisher.publish(latest, still_open(outcome.asks, snapshot, latest), outcome.suggestions)
+        status.rounds += 1
+        status.pool_exhausted = len(outcome.asks) < self.options.top_k
+        status.queued_from = self._queue_digest(snapshot)
+        return self._read()
