@@ -1,6 +1,7 @@
 """A term, its label, and the evidence for it."""
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -46,13 +47,25 @@ class Entry:
     origin: Origin = "learned"
 
     @property
-    def score(self) -> float:
-        """The chance that the next match is right, by Laplace's rule. A user's word is taken as true."""
+    def is_trusted(self) -> bool:
+        """Whether the entry is worth suggesting: a user listed it, or most of its matches were right."""
+        return self.confirmed > self.rejected if self.origin == "learned" else self.origin == "own"
+
+    def score(self, prior: float) -> float:
+        """The chance that the next match is right, where `prior` is that of a term with no record.
+
+        The prior weighs as much as two matches. A user's word is taken as true.
+        """
         if self.origin != "learned":
             return float(self.origin == "own")
-        return (self.confirmed + 1) / (self.confirmed + self.rejected + 2)
+        return (self.confirmed + 2 * prior) / (self.confirmed + self.rejected + 2)
 
-    @property
-    def is_trusted(self) -> bool:
-        """Whether a match is more likely right than wrong, and so worth suggesting."""
-        return self.score > 0.5
+
+def recurrence_precision(entries: Iterable[Entry]) -> float:
+    """How often a labelled term got its label again when it recurred, starting from five times in ten.
+
+    This is near 1 where people mark every mention, and far lower where they mark only some.
+    """
+    learned = [entry for entry in entries if entry.origin == "learned"]
+    again = sum(max(entry.confirmed - 1, 0) for entry in learned)
+    return (again + 5) / (again + sum(entry.rejected for entry in learned) + 10)

@@ -8,7 +8,7 @@ from functools import cache
 from ahocorasick_rs import AhoCorasick, Implementation
 
 from spanloop.corpus.document import Span
-from spanloop.dictionary.entries import Entry
+from spanloop.dictionary.entries import Entry, recurrence_precision
 
 # Scripts in which a term may touch its neighbours. Korean has spaces, but joins particles to nouns.
 _UNSPACED = re.compile(
@@ -77,23 +77,25 @@ class Dictionary:
 
     def __init__(self, entries: Iterable[Entry], *, base: "Dictionary | None" = None) -> None:
         self._base = base
-        blocked: set[tuple[str, str]] = set()
-        trusted: list[Entry] = []
-        for entry in entries:
-            if entry.origin == "blocked":
-                blocked.add((fold(entry.term), entry.label))
-            elif entry.is_trusted and entry.term.strip():
-                trusted.append(entry)
+        entries = list(entries)
+        prior = recurrence_precision(entries)
+        blocked = {(fold(entry.term), entry.label) for entry in entries if entry.origin == "blocked"}
+
+        def rank(entry: Entry) -> tuple[float, str]:
+            return -entry.score(prior), entry.label
+
         best: dict[str, Entry] = {}
-        for entry in trusted:
+        for entry in entries:
             term = fold(entry.term)
+            if not entry.is_trusted or not term.strip():
+                continue
             if (term, "") in blocked or (term, entry.label) in blocked:
                 continue
             rival = best.get(term)
-            if rival is None or _rank(entry) < _rank(rival):
+            if rival is None or rank(entry) < rank(rival):
                 best[term] = entry
         self._labels = [entry.label for entry in best.values()]
-        self._scores = [entry.score for entry in best.values()]
+        self._scores = [entry.score(prior) for entry in best.values()]
         self._finder = Finder(list(best))
 
     def _find(self, text: str) -> Iterator[Span]:
@@ -112,7 +114,3 @@ class Dictionary:
                 taken[span.start : span.end] = b"\1" * (span.end - span.start)
                 spans.append(span)
         return tuple(sorted(spans, key=lambda span: span.start))
-
-
-def _rank(entry: Entry) -> tuple[float, int, str]:
-    return -entry.score, -entry.confirmed, entry.label

@@ -5,6 +5,10 @@ from dataclasses import replace
 
 from spanloop.corpus.document import Document, Relation, Span
 
+# A match that the model passed over is wrong far more often than its score says. On validation
+# cuts, adding them all cost up to 0.8 entity F1, and adding only these at most 0.1.
+SURE = 0.9
+
 
 def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) -> Document:
     """Add suggestions to what a person has labelled. Spans come out in text order.
@@ -14,7 +18,8 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
     1. `known`: its spans, relations and reviewed stretches all stay. No suggestion overlaps one of
        its spans or stretches. A predicted span equal to one of its spans becomes that span.
     2. The model's spans.
-    3. Dictionary `matches`, where they overlap nothing above.
+    3. Dictionary `matches`, where they overlap nothing above. Once a model has read the text and
+       passed them over, only those that score `SURE` or more.
 
     A predicted relation stays if both its ends do, unless the pair is decided: a person linked it,
     either way round, or one of its ends is in reviewed text.
@@ -24,8 +29,11 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
     """
     if predicted is None:
         predicted = Document(known.id, known.text)
-    if predicted.text != known.text:
+    elif predicted.text != known.text:
         raise ValueError(f"the prediction for document {known.id!r} was made for another text")
+    else:
+        admitted = {span.key for span in predicted.spans if span.source == "dictionary"}
+        matches = [span for span in matches if (span.score or 0) >= SURE or span.key in admitted]
 
     spans = {span.key: span for span in known.spans}
     taken = bytearray(len(known.text))

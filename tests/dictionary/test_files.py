@@ -94,7 +94,7 @@ def test_the_only_label_needs_no_naming(tmp_path):
         ("aspirin,Drug\nrash\n", None, "a.csv, line 2: 'rash' has no type.*--label.*Drug, Disease"),
         ("aspirin\n", "Gene", "no entity label 'Gene'"),
         ("gout\ndiabetes, type 2\n", "Disease", "line 2: 'type 2' is neither.*quotes"),
-        ("term\nCA19,9\n", "Disease", "line 2: '9' stands beyond"),
+        ("type,term\nDrug,CA19,9\n", "Disease", "line 2: '9' stands beyond"),
         ("term,type\nTP53,Gene\n", None, "no terms.*Gene"),
         ("type,n\nDrug,4\n", None, "types but no terms"),
         ("term\n", "Drug", "no terms"),
@@ -113,3 +113,7 @@ def test_thuocl():
     terms = [line.split("\t")[0] for line in THUOCL.read_text(encoding="utf-8").splitlines()]
     assert len(terms) == 18_749
     assert [entry.term for entry in read_terms(InputFile(THUOCL), LABELS, label="疾病")] == terms
+
+
+def test_under_a_lone_heading_commas_belong_to_the_terms(read):
+    assert read("a.csv", "term\nAnemia, aplastic\n", "Disease") == [("Anemia, aplastic", "Disease")]

@@ -1,5 +1,5 @@
 from spanloop.corpus import Document, Span
-from spanloop.dictionary import Dictionary, Entry, learn
+from spanloop.dictionary import Dictionary, Entry, learn, merge
 
 
 def labelled(text, *names, label="病", reviewed=None):
@@ -46,3 +46,16 @@ def test_spaces_at_a_spans_ends_are_no_part_of_the_term():
 def test_predictions_and_unusable_spans_teach_nothing():
     predicted = Document("1", "肺炎", (Span(0, 2, "病", 0.9, "model"),))
     assert learn([predicted, *(labelled(text, text) for text in (" ", "a\ud800", "长" * 201))]) == []
+
+
+def test_a_new_term_joins_a_models_spans_only_where_people_mark_every_mention():
+    text = Document("new", "疑似肺炎")
+    documents = [labelled("患有肺炎", "肺炎"), *[labelled("哮喘", "哮喘")] * 40]
+
+    def added(documents):
+        return [
+            text.name(span) for span in merge(text, text, Dictionary(learn(documents)).match(text.text)).spans
+        ]
+
+    assert added(documents) == ["肺炎"]
+    assert added(documents + [labelled("哮喘")] * 20) == []

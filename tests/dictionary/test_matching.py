@@ -63,7 +63,10 @@ def test_the_best_label_wins_and_users_beat_evidence():
     def match(*entries):
         return Dictionary([*learned, *entries]).match("CT pain")
 
-    assert match() == (Span(0, 2, "test", 0.9, "dictionary"),)
+    prior = (8 + 5) / (8 + 2 + 10)  # eight recurrences were confirmed, and two rejected
+    assert match() == (Span(0, 2, "test", (8 + 2 * prior) / 10, "dictionary"),)
     assert match(Entry("Ct", "own", 0, 9, "own")) == (Span(0, 2, "own", 1.0, "dictionary"),)
-    assert match(Entry("ＣＴ", "test", origin="blocked")) == (Span(0, 2, "drug", 0.6, "dictionary"),)
+    assert match(Entry("ＣＴ", "test", origin="blocked")) == (
+        Span(0, 2, "drug", (2 + 2 * prior) / 5, "dictionary"),
+    )
     assert match(Entry("ct", "", origin="blocked")) == ()

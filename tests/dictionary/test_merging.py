@@ -18,7 +18,7 @@ def model(start, end, label="A", score=0.9):
     return Span(start, end, label, score, "model")
 
 
-def term(start, end, label="A", score=0.7):
+def term(start, end, label="A", score=0.95):
     return Span(start, end, label, score, "dictionary")
 
 
@@ -34,8 +34,10 @@ def test_the_dictionary_fills_the_models_gaps():
     assert merged.spans == (model(0, 2), model(4, 6), term(9, 11))
 
 
-def test_with_no_model_the_dictionary_suggests_alone():
-    assert merge(document(), None, [term(0, 2)]) == document(term(0, 2))
+def test_a_doubtful_match_is_suggested_only_until_a_model_has_read_the_text():
+    doubtful = term(0, 2, score=0.7)
+    assert merge(document(), None, [doubtful]) == document(doubtful)
+    assert merge(document(), document(), [doubtful]) == document()
 
 
 def test_a_confirmed_span_keeps_its_predicted_links_until_the_pair_is_decided():
