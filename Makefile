@@ -2,7 +2,7 @@
 PYTHON ?= python3
 SAMPLE ?= chinese
 
-.PHONY: install demo test lint
+.PHONY: install demo test faults lint
 
 install: .venv/installed .venv-label-studio/installed
 
@@ -23,6 +23,9 @@ demo: install
 
 test: install
 	.venv/bin/pytest $(ARGS)
+
+faults: install
+	.venv/bin/pytest tests/studio/test_faults.py -m "thorough or not thorough" $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

@@ -1,11 +1,12 @@
 """A private Label Studio on loopback, for the demo and the tests."""
 
 import os
+import signal
 import socket
 import subprocess
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import httpx
@@ -47,7 +48,12 @@ def running(
     """Run a server for the length of the block, which begins once `url` is healthy."""
     with log.open("ab") as output:
         process = subprocess.Popen(
-            command, env=environment(variables), stdin=subprocess.DEVNULL, stdout=output, stderr=output
+            command,
+            env=environment(variables),
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            process_group=0,
         )
     try:
         deadline = time.monotonic() + _START_SECONDS
@@ -57,12 +63,14 @@ def running(
             time.sleep(0.2)
         yield process
     finally:
-        process.terminate()
-        try:
+        # The whole group, since a launcher may not pass a signal on to its server.
+        with suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGTERM)
+        with suppress(subprocess.TimeoutExpired):
             process.wait(15)
-        except subprocess.TimeoutExpired:
-            process.kill()
-            process.wait()
+        with suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 @contextmanager

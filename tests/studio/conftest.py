@@ -30,7 +30,7 @@ def require(program, remedy):
 def site(tmp_path_factory):
     # Saves the minute of a first start while working on a test. Name only a throwaway server.
     if url := os.environ.get("TEST_STUDIO_URL"):
-        yield Site(url, os.environ["TEST_STUDIO_TOKEN"])
+        yield Site(url, os.environ["TEST_STUDIO_TOKEN"], os.environ["TEST_STUDIO_PASSWORD"])
         return
     require(str(LABEL_STUDIO), "run `make install`")
     port = free_port()
@@ -95,7 +95,7 @@ def backend(site, clinic_encoder, tmp_path):
 
 
 @pytest.fixture
-def page():
+def page(tmp_path):
     from playwright.sync_api import sync_playwright
 
     chromium = require(os.environ.get("CHROMIUM", "chromium"), "install it, or name a browser in CHROMIUM")
@@ -108,8 +108,9 @@ def page():
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=quiet)
         page = browser.new_page(viewport={"width": 1400, "height": 800})
-        page.set_default_timeout(90_000)
+        page.set_default_timeout(60_000)
         # Label Studio's server fetches its tips panel from outside whenever a page asks for it.
         page.route(lambda url: "heidi-tips" in url or "//127.0.0.1:" not in url, lambda route: route.abort())
         yield page
+        page.screenshot(path=tmp_path / "last.png")  # To look at after a failure.
         browser.close()

@@ -28,8 +28,8 @@ def wait_for(condition, what, seconds=300):
 
 
 class Site:
-    def __init__(self, url, token=TOKEN):
-        self.url, self.token = url, token
+    def __init__(self, url, token=TOKEN, password=PASSWORD):
+        self.url, self.token, self.password = url, token, password
         self.http = httpx.Client(
             base_url=url, headers={"Authorization": f"Token {token}"}, timeout=120, trust_env=False
         )
@@ -53,7 +53,7 @@ class Site:
         return self.call("GET", "tasks/", project=project_id, fields="all", page_size=10_000)["tasks"]
 
     def join(self, email, password=PASSWORD):
-        """Sign up by the invitation link, as a colleague would. Returns the new user's own view of the site."""
+        """Sign up by the invitation link, as a colleague would. Returns the site as that user."""
         invitation = self.call("GET", "invite")["token"]
         colleague = Site(self.url)
         del colleague.http.headers["Authorization"]
@@ -73,10 +73,10 @@ class Site:
     def submit(self, task, result, **extra):
         return self.call("POST", f"tasks/{task['id']}/annotations/", {"result": result, **extra})
 
-    def answer(self, task, gold):
+    def answer(self, task, gold, **extra):
         """Submit the true labels of a window or of a whole task."""
         document = next(one for one in gold if one.text == task["data"]["body"])
-        return self.submit(task, clinic.answer(document, window_of(task)))
+        return self.submit(task, clinic.answer(document, window_of(task)), **extra)
 
 
 def window_of(task):
