@@ -1,6 +1,7 @@
 """The calls that spanloop makes to Label Studio's API. The SDK is slow to import: jobs and commands only."""
 
 import json
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from spanloop.backend.tasks import Task
 from spanloop.corpus import SpanloopError
 
 PAGE_SIZE = 1000
+_RETRY_SECONDS = (1, 4)
 # `include` filters nested keys too, so it names those of annotations.
 _TASK_KEYS = "id,data,overlap,annotations,result,was_cancelled,updated_at"
 # A failed import may still have landed, so it is never resent blindly; under load it can take a minute.
@@ -123,6 +125,12 @@ class Studio:
     def _page(self, project_id: int, filters: list[dict[str, object]], order: str, **options: Any) -> Any:
         query = json.dumps({"filters": {"conjunction": "and", "items": filters}, "ordering": [order]})
         with self.calling(f"read the tasks of project {project_id}"):
+            # The SDK retries refusals and 5xx, but not a reply that is late, dropped or cut short.
+            for pause in _RETRY_SECONDS:
+                try:
+                    return self.sdk.tasks.list(project=project_id, query=query, **options).response
+                except (httpx.ReadTimeout, httpx.ReadError, httpx.RemoteProtocolError):
+                    time.sleep(pause)
             return self.sdk.tasks.list(project=project_id, query=query, **options).response
 
     def census(self, project_id: int) -> tuple[int, datetime | None]:

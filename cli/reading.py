@@ -26,7 +26,8 @@ def _read_studio(file: InputFile, config_path: Path | None = None) -> Iterator[D
     from spanloop.backend.labeling import parse_config
     from spanloop.backend.transfer import saved
 
-    return saved.read(file, config_path and parse_config("".join(InputFile(config_path).pieces())))
+    config = parse_config("".join(InputFile(config_path).pieces())) if config_path else None
+    return saved.read(file, config)
 
 
 ALL_READERS: Mapping[str, Reader] = {**READERS, "label-studio": _read_studio}
@@ -96,7 +97,8 @@ def read(
 ) -> Iterator[Document]:
     """Stream the documents of files and folders in any format, in order."""
     text_key = _remembered("text_key")
-    readers = {**ALL_READERS, "label-studio": partial(_read_studio, config_path=_remembered("config"))}
+    read_studio: Reader = partial(_read_studio, config_path=_remembered("config"))
+    readers = {**ALL_READERS, "label-studio": read_studio}
     for path in paths:
         yield from read_documents(
             path, format=format, encoding=encoding, text_key=text_key, notes=notes, readers=readers

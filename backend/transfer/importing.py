@@ -64,7 +64,8 @@ def project_titled(studio: "Studio", title: str, schema: Schema) -> "Project":
             f"A title has {_SHORTEST_TITLE} to {_LONGEST_TITLE} characters, not {title!r:.80}."
         )
     with studio.calling("list the projects"):
-        ids = [project.id for project in studio.sdk.projects.list(title=title) if project.title == title]
+        similar: Iterable[Any] = studio.sdk.projects.list(title=title)
+        ids = [project.id for project in similar if project.title == title]
     if len(ids) > 1:
         raise ImportRefused(
             f"Projects {sorted(ids)} all have the title {title!r}. Choose one with --project."
@@ -82,6 +83,7 @@ def project_titled(studio: "Studio", title: str, schema: Schema) -> "Project":
         created = studio.sdk.projects.create(
             title=title, label_config=xml, request_options={"max_retries": 0}
         )
+    assert created.id is not None
     return studio.project(created.id)
 
 

@@ -56,6 +56,10 @@ def read_documents(
     format = format or recognise(file)
     if format not in readers:
         raise FormatError(f"{path}: cannot read {format} here; convert it to one of {', '.join(readers)}")
-    yield from readers[format](file)
+    empty = True
+    for document in readers[format](file):
+        empty = False
+        yield document
+    file.notes.add("files with no documents", str(path), empty)
     if notes is None:
         file.notes.log()

@@ -91,7 +91,7 @@ def write(documents: Iterable[Document], notes: Notes) -> Iterator[str]:
 
 def read_schema(file: InputFile) -> Schema:
     """A CMeIE schema file: one subject type, predicate and object type a line."""
-    signatures = {}
+    signatures: dict[tuple[str, ...], None] = {}
     for line, record in file.records():
         with file.at(line):
             signatures[tuple(_value(record, key) for key in ("subject_type", "predicate", "object_type"))] = (

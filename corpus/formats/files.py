@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeVar
@@ -60,7 +60,7 @@ class InputFile:
                 piece = stream.readline(limit).removeprefix("\ufeff")
                 while piece:
                     if "\0" in piece:
-                        raise self.error(line, remedy)
+                        raise self.error(line, f"there is a NUL character, so {remedy}")
                     yield piece
                     line += piece.endswith("\n")
                     piece = stream.readline(limit)
@@ -137,6 +137,15 @@ def check_characters(document: Document) -> None:
         raise DocumentError(f"\\u{ord(found[0]):x} is half of a character (a lone surrogate); remove it")
 
 
+def whole_number(value: Any) -> Any:
+    """12.0 and "12", as spreadsheets and data frames write them, are 12. Anything else stays as it is."""
+    if isinstance(value, str | float):
+        with suppress(ValueError):
+            if float(value).is_integer():
+                return int(float(value))
+    return value
+
+
 def take(record: Any, key: str, kind: type[T], default: T | None = None) -> T:
     """A JSON object's value, checked for its kind. Without a default it must be there."""
     if not isinstance(record, dict):
@@ -145,11 +154,11 @@ def take(record: Any, key: str, kind: type[T], default: T | None = None) -> T:
     if value is None and default is not None:
         return default
     if value is None:
-        raise DocumentError(f'"{key}" is missing from an object with the keys {list(record)!s:.200}; add it')
+        raise DocumentError(f'"{key}" has no value in an object with the keys {list(record)!s:.200}; add it')
     if kind is float and type(value) is int:
         value = float(value)
-    elif kind is int and type(value) is float and value.is_integer():
-        value = int(value)
+    elif kind is int:
+        value = whole_number(value)
     if type(value) is not kind:
         raise DocumentError(f'"{key}" must be {_KINDS.get(kind, "true or false")}, not {value!r:.40}')
     return value

@@ -5,7 +5,15 @@ from typing import Any
 
 from spanloop.corpus.document import Document, Relation, Source, Span, Stretch
 from spanloop.corpus.errors import DocumentError
-from spanloop.corpus.formats.files import InputFile, Record, json_line, take, take_id, take_label
+from spanloop.corpus.formats.files import (
+    InputFile,
+    Record,
+    json_line,
+    take,
+    take_id,
+    take_label,
+    whole_number,
+)
 from spanloop.corpus.formats.notes import Notes
 
 
@@ -54,9 +62,12 @@ def take_reviewed(record: Record, text: str, *, labelled: bool) -> tuple[Stretch
     """A record's `reviewed` stretches. Without that key, all of a labelled text is reviewed."""
     stretches = take(record, "reviewed", list, [[0, len(text)]] if labelled else [])
     for stretch in stretches:
-        if not isinstance(stretch, list | tuple) or [type(offset) for offset in stretch] != [int, int]:
+        if not isinstance(stretch, list | tuple) or [type(whole_number(end)) for end in stretch] != [
+            int,
+            int,
+        ]:
             raise DocumentError(f'"reviewed" lists [start, end] pairs, not {stretch!r:.40}')
-    return tuple((start, end) for start, end in stretches)
+    return tuple((whole_number(start), whole_number(end)) for start, end in stretches)
 
 
 def from_json(record: Record, default_id: str = "") -> Document:

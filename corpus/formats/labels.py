@@ -20,7 +20,7 @@ def assemble(
     """`base` with these spans and the links between them, each only once."""
     index_of = {span: index for index, span in enumerate(dict.fromkeys(spans.values()))}
     notes.add("repeated spans, kept once", where, len(spans) - len(index_of))
-    relations = {}
+    relations: dict[Relation, None] = {}
     for head, tail, label, score in links:
         if head not in spans or tail not in spans:
             notes.add("relations with a missing end, left out", where)

@@ -5,6 +5,7 @@ from itertools import islice
 
 from spanloop.corpus.formats import conll, pubtator, role_tags
 from spanloop.corpus.formats.files import FormatError, InputFile, Record
+from spanloop.corpus.formats.sheets import TEXT_HEADINGS
 from spanloop.corpus.formats.tables import TABLE_SUFFIXES, heading, table_rows
 from spanloop.corpus.formats.text import files_under
 
@@ -14,7 +15,11 @@ _HEAD_LINES = 2000
 _UNREADABLE = (".xls", ".ods", ".doc", ".docx", ".pdf", ".rtf", ".xml", ".html", ".zip", ".gz", ".parquet")
 
 
-def _record_format(record: Record) -> str | None:
+def _record_format(file: InputFile, record: Record) -> str | None:
+    if "predicate" in record and "subject_type" in record and "text" not in record:
+        raise FormatError(
+            f"{file.path} is a CMeIE schema, with no texts; give it to `spanloop import --schema`"
+        )
     if isinstance(record.get("data"), dict) and ("text" not in record or "annotations" in record):
         return "label-studio"
     if "annotation_id" in record and "annotator" in record:
@@ -42,7 +47,7 @@ def _tagged_format(lines: list[str]) -> str | None:
 
 
 def _table_format(file: InputFile) -> str:
-    rows = islice(table_rows(InputFile(file.path, file.encoding), ("annotation_id", "text")), 50)
+    rows = islice(table_rows(InputFile(file.path, file.encoding), ("annotation_id", *TEXT_HEADINGS)), 50)
     exported = any({"annotation_id", "annotator"} <= set(map(heading, row.cells)) for row in rows)
     return "label-studio" if exported else "csv"
 
@@ -54,9 +59,7 @@ def recognise(file: InputFile) -> str:
     if path.exists() and not path.is_file():
         raise FormatError(f"{path} can be read only once; name its format with --from")
     if suffix in _UNREADABLE:
-        raise FormatError(
-            f"{path}: {suffix} files cannot be read; unpack it, or save it as .txt, .csv or .xlsx"
-        )
+        raise FormatError(f"{path}: {suffix} files cannot be read; save the texts as .txt, .csv or .xlsx")
     if suffix == ".ann" or (suffix == ".txt" and path.with_suffix(".ann").exists()):
         return "brat"
     if suffix == ".xlsx":
@@ -64,7 +67,12 @@ def recognise(file: InputFile) -> str:
     lines = [line.rstrip("\n") for line in islice(file.pieces(1 << 12), _HEAD_LINES) if line.strip()]
     if suffix in (".json", ".jsonl", ".ndjson") or _JSON_START.match("".join(lines[:3])):
         # Unlabelled records look alike in several formats, so read on until one has labels.
-        return next(filter(None, (_record_format(record) for _, record in file.records())), "jsonl")
+        return next(filter(None, (_record_format(file, record) for _, record in file.records())), "jsonl")
     if lines and pubtator.PASSAGE.fullmatch(lines[0].strip()):
         return "pubtator"
-    return _tagged_format(lines) or (_table_format(file) if suffix in TABLE_SUFFIXES else "text")
+    # A spreadsheet that is saved as text has tabs between its headings.
+    cells = [cell for line in lines[:5] if "\t" in line for cell in line.split("\t")]
+    is_table = suffix in TABLE_SUFFIXES or any(
+        heading(cell) in TEXT_HEADINGS for cell in cells if cell.isascii()
+    )
+    return _tagged_format(lines) or (_table_format(file) if is_table else "text")

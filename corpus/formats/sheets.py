@@ -1,13 +1,12 @@
 """Documents in a table: a text a row, or with columns for head, relation and tail, a triple a row."""
 
-import re
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from spanloop.corpus.document import Document, Span, Stretch
 from spanloop.corpus.errors import DocumentError
 from spanloop.corpus.formats.cmeie import NamedTriple, named_triples, place_triples
-from spanloop.corpus.formats.files import FormatError, InputFile
+from spanloop.corpus.formats.files import FormatError, InputFile, take
 from spanloop.corpus.formats.jsonl import take_source
 from spanloop.corpus.formats.labels import UNTYPED, Link, align, assemble, marks, unlinked_spans, whole
 from spanloop.corpus.formats.notes import Notes
@@ -15,10 +14,9 @@ from spanloop.corpus.formats.tables import csv_lines, find_header, heading, tabl
 
 TEXT_HEADINGS = ("text", "文本", "sentence", "句子", "content", "内容", "正文")
 _ENDS = ("head", "tail")
-_COLUMNS = (
-    *("id", "head", "head_type", "relation", "tail", "tail_type", "text"),
-    *("head_start", "head_end", "tail_start", "tail_end", "source", "score", "complete"),
-)
+_TRIPLE = ("head", "head_type", "relation", "tail", "tail_type")
+_OFFSETS = ("head_start", "head_end", "tail_start", "tail_end")
+_COLUMNS = ("id", *_TRIPLE, "text", *_OFFSETS, "source", "score", "complete")
 _EXCEL_CELL = 32_767
 
 Cells = dict[str, str]
@@ -44,12 +42,13 @@ def _named_rows(file: InputFile) -> Iterator[tuple[int, Cells]]:
         yield row.number, {name: row.cell(column) for name, column in columns.items()}
 
 
-def _number(cells: Cells, column: str) -> float:
-    value = cells.get(column, "").strip()
-    pattern = r"[0-9]*[.,]?[0-9]+(?:[eE]-?[0-9]{1,2})?" if column == "score" else r"[0-9]{1,12}(?:\.0+)?"
-    if not re.fullmatch(pattern, value):
-        raise DocumentError(f"{column} must be a plain number, not {value!r:.40}")
-    return float(value.replace(",", "."))
+def _score(cells: Cells) -> float:
+    try:
+        return float(cells.get("score", "").replace(",", "."))
+    except ValueError:
+        raise DocumentError(
+            f"a suggestion's score must be a number, not {cells.get('score')!r:.40}"
+        ) from None
 
 
 def _named_triple(cells: Cells) -> NamedTriple:
@@ -71,12 +70,12 @@ def _with_offsets(file: InputFile, id: str, text: str, rows: list[tuple[int, Cel
             suggested = take_source({"source": None if source in ("", "person") else source})
             keys = []
             for end, (name, kind) in zip(_ENDS, (head, tail), strict=True):
-                span = Span(int(_number(cells, f"{end}_start")), int(_number(cells, f"{end}_end")), kind)
+                span = Span(take(cells, f"{end}_start", int), take(cells, f"{end}_end", int), kind)
                 if suggested is None or span.key not in spans:
                     spans[span.key] = replace(span, source=suggested)
                 quotes.append(([span.stretch], name))
                 keys.append(span.key)
-            links.append((keys[0], keys[1], label, _number(cells, "score") if suggested else None))
+            links.append((keys[0], keys[1], label, _score(cells) if suggested else None))
     where = file.place(rows[0][0])
     with file.at(rows[0][0]):
         return assemble(whole(id, align(text, quotes, file.notes, where)), spans, links, file.notes, where)
@@ -85,7 +84,7 @@ def _with_offsets(file: InputFile, id: str, text: str, rows: list[tuple[int, Cel
 def _labelled(file: InputFile, id: str, text: str, rows: list[tuple[int, Cells]]) -> Document:
     if not rows:
         return Document(id, text.strip())
-    if any(cells.get("head_start", "").strip() for _, cells in rows):
+    if any(cells.get(column, "").strip() for _, cells in rows for column in _OFFSETS):
         document = _with_offsets(file, id, text, rows)
     else:
         triples = []

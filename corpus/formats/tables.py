@@ -6,10 +6,10 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import chain, islice
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 from zipfile import BadZipFile
 
 from spanloop.corpus.formats.files import DEFAULT_ENCODING, FormatError, InputFile
@@ -38,15 +38,16 @@ def heading(cell: str) -> str:
 def _delimiter(lines: list[str], usual: str, headings: Collection[str]) -> str:
     """The delimiter that brings out a known heading, else the one that cuts most rows to one width."""
 
-    def merit(delimiter: str) -> tuple[bool, int]:
+    def merit(delimiter: str) -> tuple[bool, int, bool]:
         rows: list[list[str]] = []
         with suppress(csv.Error):
             rows.extend(row for row in csv.reader(lines, delimiter=delimiter) if row)
         header = next((row for row in rows if any(heading(cell) in headings for cell in row)), None)
         if header is not None:
-            return True, len(header)
+            # Under a lone heading, commas and semicolons are part of the text.
+            return True, len(header), delimiter == "\t"
         even = max(Counter(len(row) for row in rows if len(row) > 1).values(), default=0)
-        return False, even if 2 * even >= len(rows) else 0
+        return False, even if 2 * even >= len(rows) else 0, False
 
     return max(dict.fromkeys([usual, "\t", ",", ";"]), key=merit)
 
@@ -73,35 +74,35 @@ def _text_rows(file: InputFile, headings: Collection[str]) -> Iterator[Row]:
         raise file.error(number, f"a quote is out of place ({error}); {remedy}") from error
 
 
-def _sheet_rows(file: InputFile) -> Iterator[Row]:
-    import openpyxl
+def _filled_rows(sheet: Any) -> Iterator[Row]:
     from openpyxl.utils.escape import unescape
 
+    sheet.reset_dimensions()  # Some programs write a wrong size, which would hide rows.
+    for number, values in enumerate(sheet.iter_rows(values_only=True), 1):
+        if any(value is not None for value in values):
+            yield Row(number, ["" if value is None else unescape(str(value)) for value in values])
+
+
+def _sheet_rows(file: InputFile, headings: Collection[str]) -> Iterator[Row]:
+    """The first visible sheet that has one of the headings, else the first that has anything."""
+    import openpyxl
+
     try:
-        book = openpyxl.load_workbook(file.path, read_only=True, data_only=True)
-        try:
-            filled = False
-            for sheet in (sheet for sheet in book.worksheets if sheet.sheet_state == "visible"):
-                sheet.reset_dimensions()  # some programs write a wrong size, which would hide rows
-                rows = (
-                    Row(number, ["" if value is None else unescape(str(value)) for value in values])
-                    for number, values in enumerate(sheet.iter_rows(values_only=True), 1)
-                    if any(value is not None for value in values)
-                )
-                if (first := next(rows, None)) and filled:
-                    file.notes.add("sheets left out, since only the first is read", sheet.title)
-                elif first:
-                    filled = True
-                    yield from chain([first], rows)
-        finally:
-            book.close()
+        with closing(openpyxl.load_workbook(file.path, read_only=True, data_only=True)) as book:
+            visible = (sheet for sheet in book.worksheets if sheet.sheet_state == "visible")
+            sheets = [sheet for sheet in visible if next(_filled_rows(sheet), None)]
+            sheets.sort(key=lambda sheet: not find_header(_filled_rows(sheet), headings)[0])
+            for sheet in sheets[1:]:
+                file.notes.add("sheets left out, since only one is read", sheet.title)
+            for sheet in sheets[:1]:
+                yield from _filled_rows(sheet)
     except (BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise FormatError(f"{file.path} is not a readable workbook; save it again as .xlsx or CSV") from error
 
 
 def table_rows(file: InputFile, headings: Collection[str] = ()) -> Iterator[Row]:
     """The rows that are not blank, with their cells untrimmed. Known `headings` settle the delimiter."""
-    rows = _sheet_rows(file) if file.path.suffix.lower() == ".xlsx" else _text_rows(file, headings)
+    rows = _sheet_rows(file, headings) if file.path.suffix.lower() == ".xlsx" else _text_rows(file, headings)
     return (row for row in rows if any(cell.strip() for cell in row.cells))
 
 

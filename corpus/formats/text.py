@@ -34,8 +34,13 @@ def _read_folder(folder: InputFile) -> Iterator[Document]:
             folder.notes.add("blank files left out", str(path))
 
 
+def _read_lines(file: InputFile) -> Iterator[Document]:
+    texts = ((number, text) for number, line in file.lines() if (text := line.strip()))
+    for position, (number, text) in enumerate(texts, 1):
+        if "\t" in text:
+            file.notes.add("lines with a tab, read whole (for a table, use --from csv)", file.place(number))
+        yield Document(str(position), text)
+
+
 def read(file: InputFile) -> Iterator[Document]:
-    if file.path.is_dir():
-        return _read_folder(file)
-    texts = filter(None, (line.strip() for line in file.pieces()))
-    return (Document(str(number), text) for number, text in enumerate(texts, 1))
+    return _read_folder(file) if file.path.is_dir() else _read_lines(file)
