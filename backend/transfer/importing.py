@@ -145,7 +145,7 @@ class _Pass:
         if document.is_fully_reviewed and not known.is_labelled:
             self._annotate(source.id, document)
         elif label_set(known) <= label_set(document):
-            for window in windows(document):
+            for window, labels in windows(document).items():
                 same = [task for task in existing.windows if task.window == window]
                 if (
                     known.touches_reviewed(*window)
@@ -154,9 +154,9 @@ class _Pass:
                 ):
                     continue
                 if same:
-                    self._annotate(same[0].id, document)
+                    self._annotate(same[0].id, labels)
                 else:
-                    self._add_task(window_data(source, document.text, window), document, annotated=True)
+                    self._add_task(window_data(source, document.text, window), labels, annotated=True)
         if self.missing == before:
             self.notes.add(
                 "documents that the project labels otherwise, left as they are", f"task {source.id}"

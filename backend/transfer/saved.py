@@ -8,7 +8,7 @@ from tempfile import TemporaryDirectory
 
 from pydantic import ValidationError
 
-from spanloop.backend.labeling import LabelingConfig
+from spanloop.backend.labeling import LabelingConfig, TextField
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.results import to_result
 from spanloop.backend.tasks import Task, window_data
@@ -102,26 +102,27 @@ def read(file: InputFile, config: LabelingConfig | None = None) -> Iterator[Docu
             )
 
 
+def _record(task_id: int, data: Record, labels: Document | None, field: TextField) -> Record:
+    annotations = [{"result": annotation_result(labels, field)}] if labels else []
+    return {"id": task_id, "data": data, "annotations": annotations}
+
+
 def _records(documents: Iterable[Document], notes: Notes) -> Iterator[Record]:
     ids = count(1)
     for document in documents:
         field = plain_field(Schema.of([document]).entities)
-        known = without_suggestions(document)
-        annotations = [{"result": annotation_result(known, field)}]
-        task_id = next(ids)
+        known, task_id = without_suggestions(document), next(ids)
         source = Task(id=task_id, data=task_data(known, "text", task_id))
-        whole = known.is_fully_reviewed and known.is_labelled
-        record: Record = {"id": task_id, "data": source.data, "annotations": annotations if whole else []}
+        record = _record(
+            task_id, source.data, known if known.is_fully_reviewed and known.text else None, field
+        )
         if is_suggested(document):
             record["predictions"] = [{"model_version": "spanloop", "result": to_result(document, field)}]
         yield record
-        for window in windows(known):
-            yield {
-                "id": next(ids),
-                "data": window_data(source, known.text, window),
-                "annotations": annotations,
-            }
-        notes.add("partly reviewed documents, written as window tasks", count=bool(windows(known)))
+        parts = windows(known)
+        for window, labels in parts.items():
+            yield _record(next(ids), window_data(source, known.text, window), labels, field)
+        notes.add("partly reviewed documents, written as window tasks", count=bool(parts))
 
 
 def write(documents: Iterable[Document], notes: Notes) -> Iterator[str]:

@@ -2,13 +2,16 @@
 
 import re
 import zlib
+from collections.abc import Hashable
 from dataclasses import replace
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
 from spanloop.backend.labeling import LabelingConfigError, TextField
 from spanloop.backend.results import Result, to_result
-from spanloop.corpus import Document, Schema, Stretch
+from spanloop.corpus import Document, Schema, Span, Stretch
+from spanloop.corpus.formats import Notes
+from spanloop.corpus.formats.labels import Link, assemble, overlapping
 
 ID_KEY = "document_id"
 # Holds the fingerprint of labels that came by name, so that the mark lapses once someone edits them.
@@ -42,12 +45,30 @@ def task_data(document: Document, key: str, position: int) -> dict[str, Any]:
     return data
 
 
-def windows(document: Document) -> tuple[Stretch, ...]:
-    """The windows that carry a partly reviewed document's labels, since a whole task would claim too much."""
+def windows(document: Document) -> dict[Stretch, Document]:
+    """The windows that carry a partly reviewed document's labels, since a whole task would claim too much.
+
+    Each has the spans and links that touch it. The first also has those that touch no window.
+    """
     if document.is_fully_reviewed or not document.is_labelled:
-        return ()
+        return {}
     # A window past the end of the text asks about nothing, and still holds the spans.
-    return document.reviewed or ((len(document.text), len(document.text) + 1),)
+    stretches = document.reviewed or ((len(document.text), len(document.text) + 1),)
+    touched = [overlapping(stretches, span) for span in document.spans]
+    spans: list[dict[Hashable, Span]] = [{} for _ in stretches]
+    links: list[list[Link]] = [[] for _ in stretches]
+    for index, span in enumerate(document.spans):
+        for window in touched[index] or [0]:
+            spans[window][index] = span
+    for link in document.relations:
+        for window in {*touched[link.head], *touched[link.tail]} or [0]:
+            spans[window] |= {end: document.spans[end] for end in (link.head, link.tail)}
+            links[window].append((link.head, link.tail, link.label, None))
+    base = Document(document.id, document.text)
+    return {
+        stretch: assemble(base, spans[window], links[window], Notes(), "")
+        for window, stretch in enumerate(stretches)
+    }
 
 
 def annotation_result(document: Document, field: TextField) -> Result:

@@ -1,5 +1,6 @@
 """Building documents from formats that give their spans ids, and cutting them down for poorer formats."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -69,11 +70,31 @@ def marks(label: Span | Relation) -> Record:
     return {key: value for key, value in (("source", source), ("score", label.score)) if value is not None}
 
 
-def _cut(document: Document, start: int, end: int) -> Document:
-    inside = document.with_spans(span for span in document.spans if start <= span.start and span.end <= end)
-    spans = tuple(replace(span, start=span.start - start, end=span.end - start) for span in inside.spans)
-    piece = whole(f"{document.id}:{start}-{end}", document.text[start:end])
-    return replace(piece, spans=spans, relations=inside.relations, by_name=document.by_name)
+def overlapping(stretches: Sequence[Stretch], span: Span) -> range:
+    """The indices of those of the sorted, separate stretches that overlap a span."""
+    first = bisect_right(stretches, span.start, key=lambda stretch: stretch[1])
+    return range(first, bisect_left(stretches, (span.end,)))
+
+
+def _cut(document: Document, stretches: Sequence[Stretch]) -> list[Document]:
+    """A fully reviewed document for each stretch, with the labels that lie wholly within it."""
+    spans: list[dict[Hashable, Span]] = [{} for _ in stretches]
+    links: list[list[Link]] = [[] for _ in stretches]
+    piece_of: dict[int, int] = {}
+    for index, span in enumerate(document.spans):
+        for piece in overlapping(stretches, span):
+            start, end = stretches[piece]
+            if start <= span.start and span.end <= end:
+                piece_of[index] = piece
+                spans[piece][index] = replace(span, start=span.start - start, end=span.end - start)
+    for link in document.relations:
+        if link.head in piece_of and piece_of[link.head] == piece_of.get(link.tail):
+            links[piece_of[link.head]].append((link.head, link.tail, link.label, link.score))
+    bases = (whole(f"{document.id}:{start}-{end}", document.text[start:end]) for start, end in stretches)
+    return [
+        assemble(replace(base, by_name=document.by_name), *labels, Notes(), "")
+        for base, labels in zip(bases, zip(spans, links, strict=True), strict=True)
+    ]
 
 
 def known_text(documents: Iterable[Document], notes: Notes, *, unlabelled: bool) -> Iterator[Document]:
@@ -93,7 +114,7 @@ def known_text(documents: Iterable[Document], notes: Notes, *, unlabelled: bool)
             yield document
         else:
             crossing = (span.stretch for span in document.spans if document.touches_reviewed(*span.stretch))
-            pieces = [_cut(document, *stretch) for stretch in join_stretches([*document.reviewed, *crossing])]
+            pieces = _cut(document, join_stretches([*document.reviewed, *crossing]))
             notes.add("partly reviewed documents, cut down to their reviewed stretches", where)
             spans = len(document.spans) - sum(len(piece.spans) for piece in pieces)
             notes.add("spans outside reviewed text, left out", where, spans)

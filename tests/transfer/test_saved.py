@@ -40,7 +40,9 @@ def quoting(text, start, end, to_name):
 @given(st.lists(documents(partial=True) | documents(), max_size=3), st.booleans())
 def test_a_round_trip_loses_nothing(originals, by_name):
     originals = [replace(one, by_name=by_name) for one in originals]
-    found = read("".join(saved.write(originals, Notes())))
+    notes = Notes()
+    found = read("".join(saved.write(originals, Notes())), notes=notes)
+    assert notes.counts.keys() <= {"files with no documents"}
     assert list(map(content, found)) == list(map(content, originals))
 
 
