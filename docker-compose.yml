@@ -1,4 +1,4 @@
-# The secrets come from .env: see docs/deployment.md.
+# The secrets come from .env: see docs/operations.md.
 
 x-spanloop: &spanloop
   build: .

@@ -208,6 +208,12 @@ class ProjectState:
     def requests(self, stage: Literal["wanted", "taken"]) -> set[Request]:
         return {request for request in get_args(Request) if (self.folder / f"{request}.{stage}").exists()}
 
+    def has_work(self) -> bool:
+        """Whether a job is running or asked for. A running job can ask for another, hence the second look."""
+        return bool(
+            self.requests("wanted") or self.requests("taken") or self.is_busy() or self.requests("wanted")
+        )
+
     def take_requests(self) -> set[Request]:
         """All that is wanted, and all that an earlier job took but did not finish."""
         for request in self.requests("wanted"):

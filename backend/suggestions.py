@@ -64,10 +64,11 @@ class Suggester:
     def __init__(self, state: ProjectState) -> None:
         self._state = state
         self._model = state.status().model
-        self._revision = ""
+        self._revision, self._users_revision = "", None
         if state.folder.exists():
             with self._doing_without("its dictionary"):
-                self._revision = TermStore(state.folder).revision()
+                terms = TermStore(state.folder)
+                self._revision, self._users_revision = terms.revision(), terms.users_revision()
 
     @contextmanager
     def _doing_without(self, part: str) -> Iterator[None]:
@@ -83,7 +84,9 @@ class Suggester:
     @property
     def version(self) -> str:
         """Label Studio asks again for a task's prediction only when this has changed."""
-        return self._model.version if self._model else self.dictionary_version
+        if self._model is None:
+            return self.dictionary_version
+        return self._model.version + (f"+terms-{self._users_revision[:8]}" if self._users_revision else "")
 
     def give_up_model(self) -> None:
         """Go on with the dictionary alone. The version says so, and Label Studio will ask again."""
@@ -99,7 +102,7 @@ class Suggester:
         path = self._state.suggestions_path
         if self._model and path.exists():
             with self._doing_without("its stored suggestions"):
-                return _stored(path, self.version, path.stat().st_mtime_ns)
+                return _stored(path, self._model.version, path.stat().st_mtime_ns)
         return {}
 
     def _predict(self, known: list[Document], schema: Schema, dictionary: Dictionary) -> list[Document]:

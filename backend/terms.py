@@ -101,6 +101,12 @@ class TermStore:
         with _connect(self.path) as connection:
             return str(connection.execute("SELECT value FROM revision").fetchone()[0])
 
+    def users_revision(self) -> str | None:
+        """Likewise for users' entries alone. None until there has been one."""
+        with _connect(self.path) as connection:
+            (listed,) = connection.execute("SELECT listed FROM revision").fetchone()
+        return None if listed == "empty" else str(listed)
+
     def entries(self) -> Iterator[Entry]:
         """Users' entries and then the learned ones, each sorted by term."""
         with _connect(self.path) as connection:

@@ -110,11 +110,10 @@ def status(project_id: int, data_dir: Path | None, as_json: bool) -> None:
 
     state = ProjectState.find(load_settings(data_dir=data_dir).data_dir, project_id)
     found = state.status()
-    pending = state.requests("wanted") | state.requests("taken")
     facts = {
         "title": found.title,
         "connected": found.rank_tag is not None,
-        "job": found.activity if state.is_busy() else "waiting" if pending else "none",
+        "job": found.activity if state.is_busy() else "waiting" if state.has_work() else "none",
         "rounds": found.rounds,
         "annotations": found.annotations,
         "queued_windows": found.waiting,

@@ -11,9 +11,9 @@ from spanloop.backend.labeling import add_window_controls
 from spanloop.backend.server import serve
 from spanloop.backend.service import Service
 from spanloop.backend.settings import SettingsError, load_settings
-from spanloop.backend.state import WEBHOOK_HEADER, StateError, Status
+from spanloop.backend.state import WEBHOOK_HEADER, ModelRecord, StateError, Status
 from spanloop.backend.terms import TermStore
-from spanloop.dictionary import learn
+from spanloop.dictionary import Entry, learn
 from tests import clinic
 
 UID = "3.1798899953"
@@ -63,6 +63,18 @@ def test_one_prediction_for_each_task_whatever_its_text(client, service):
     new_version = client.post("/setup", json=SETUP).json["model_version"]
     assert {one["model_version"] for one in predictions} == {new_version} != {version}
     assert client.get("/versions").json == {"versions": [new_version]}
+
+
+def test_a_users_term_outdates_the_models_stored_predictions(client, service):
+    client.post("/setup", json=SETUP)
+    state = service.state(UID)
+    state.save_status(
+        Status(model=ModelRecord(version="spanloop-1", encoder="e", trained_at=0, annotations=9))
+    )
+    TermStore(state.folder).replace_learned(learn(clinic.sentences(1)))
+    assert client.post("/setup", json=SETUP).json["model_version"] == "spanloop-1"
+    TermStore(state.folder).add([Entry("头痛", "症状", origin="own")])
+    assert client.post("/setup", json=SETUP).json["model_version"].startswith("spanloop-1+terms-")
 
 
 @pytest.mark.parametrize(

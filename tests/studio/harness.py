@@ -130,17 +130,7 @@ class Backend:
     def settled(self, project_id):
         """The project's status, once no job is running or asked for."""
         state = self.state(project_id)
-
-        def is_idle():
-            # In the order in which a request passes through, so that none is missed in between.
-            return not (
-                state.requests("wanted")
-                or state.requests("taken")
-                or state.is_busy()
-                or state.requests("wanted")
-            )
-
-        wait_for(is_idle, "the jobs to end")
+        wait_for(lambda: not state.has_work(), "the jobs to end")
         return state.status()
 
     def export(self, project_id):
