@@ -191,7 +191,7 @@ def import_documents(
     config = parse_config(project.label_config)
     if config.field.value != f"${config.field.data_keys[0]}":
         raise ImportRefused(
-            f"Project {project.id} builds its text from {config.field.value.strip()!r:.80}, so a plain "
+            f"Project {project.id} builds its text from a template or from nested data, so a plain "
             "text cannot fill it. Import its tasks in Label Studio, or make a new project with --create."
         )
     passes: list[_Pass] = []

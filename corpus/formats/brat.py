@@ -47,7 +47,7 @@ def _document(id: str, text: str, ann: InputFile) -> Document:
                 number, f"expected a line such as 'T1<tab>Drug 0 7<tab>aspirin', not {line!r:.60}"
             )
 
-    text = align(text, quotes, ann.notes, str(ann.path))
+    text = align([text], quotes, ann.notes, str(ann.path))
     spans: dict[Hashable, Span] = {}
     for name, (number, label, parts) in entities.items():
         spans[name] = span = Span(parts[0][0], max(end for _, end in parts), label)

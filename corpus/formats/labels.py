@@ -30,8 +30,10 @@ def assemble(
     return replace(base, spans=tuple(index_of), relations=tuple(relations))
 
 
-def align(text: str, quotes: Sequence[tuple[Sequence[Stretch], str]], notes: Notes, where: str) -> str:
-    """The text as it was when it was labelled, given each span's stretches and quoted text.
+def align(
+    texts: Sequence[str], quotes: Sequence[tuple[Sequence[Stretch], str]], notes: Notes, where: str
+) -> str:
+    """The form of a text that was labelled, judged by each span's stretches and quoted text.
 
     Saving a file on another system changes its line endings or byte-order mark, and with them every offset.
     """
@@ -44,6 +46,7 @@ def align(text: str, quotes: Sequence[tuple[Sequence[Stretch], str]], notes: Not
         )
 
     blanks = dict.fromkeys(map(ord, " \t\r\n\v\f\x1c\x1d\x1e\x85\xa0\u2028\u2029\u3000"))
+    text = min(texts, key=misses)
     if not misses(text):
         return text
     unix = text.replace("\r\n", "\n").replace("\r", "\n")

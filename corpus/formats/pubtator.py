@@ -37,7 +37,9 @@ def _document(file: InputFile, id: str, lines: Iterable[tuple[int, str]]) -> Doc
             raise file.error(number, f"expected {expected}, not {line!r:.60}")
 
     where = f"document {id}"
-    text = align(" ".join(filter(None, passages.values())), quotes, file.notes, where)
+    # Spaces after a title may or may not have been there when the offsets were counted.
+    texts = [" ".join(filter(None, map(trim, passages.values()))) for trim in (str.rstrip, str)]
+    text = align(texts, quotes, file.notes, where)
     links: list[Link] = []
     for label, head, tail in concept_links:
         pairs = list(product(mentions_of.get(head, []), mentions_of.get(tail, [])))
@@ -49,7 +51,8 @@ def _document(file: InputFile, id: str, lines: Iterable[tuple[int, str]]) -> Doc
             file.notes.unplaced[label] += 1
     if not spans:
         return Document(id, text)
-    return assemble(replace(whole(id, text), by_name=bool(links)), spans, links, file.notes, where)
+    with file.at(number):
+        return assemble(replace(whole(id, text), by_name=bool(links)), spans, links, file.notes, where)
 
 
 def read(file: InputFile) -> Iterator[Document]:

@@ -78,7 +78,7 @@ def _with_offsets(file: InputFile, id: str, text: str, rows: list[tuple[int, Cel
             links.append((keys[0], keys[1], label, _score(cells) if suggested else None))
     where = file.place(rows[0][0])
     with file.at(rows[0][0]):
-        return assemble(whole(id, align(text, quotes, file.notes, where)), spans, links, file.notes, where)
+        return assemble(whole(id, align([text], quotes, file.notes, where)), spans, links, file.notes, where)
 
 
 def _labelled(file: InputFile, id: str, text: str, rows: list[tuple[int, Cells]]) -> Document:

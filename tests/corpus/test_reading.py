@@ -175,6 +175,7 @@ def test_pubtator_links_every_mention_of_two_concepts(read):
     (document,) = read("a.pubtator", PUBTATOR, notes=notes)
     assert {(head[0], tail[0]) for head, _, tail in triples(document)} == {(0, 8), (0, 16)}
     assert notes.unplaced == {"CID": 1}
+    assert read("a.pubtator", PUBTATOR.replace("\n", " \n")) == [document]
 
 
 @pytest.mark.parametrize("saving", ["clean", "mark", "crlf"])
