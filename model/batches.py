@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from spanloop.model.device import hardware, padded_length
+from spanloop.model.device import on_device, pad, padded_length
 from spanloop.model.examples import Example, Targets
 
 Whole = TypeVar("Whole", Tensor, NDArray[np.int64])
@@ -22,26 +22,6 @@ def span_key(row: Whole | int, spans: Whole) -> Whole:
 
 def pair_key(head_key: Whole, tail_key: Whole) -> Whole:
     return head_key * _BASE**2 + tail_key % _BASE**2
-
-
-def on_device(array: NDArray[Any]) -> Tensor:
-    return torch.from_numpy(array).to(hardware().device)
-
-
-def pad(arrays: Sequence[NDArray[Any]], length: int | None = None) -> Tensor:
-    """[arrays, length, ...], filled with zeros."""
-    length = max(map(len, arrays)) if length is None else length
-    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), dtype=arrays[0].dtype)
-    for row, array in enumerate(arrays):
-        padded[row, : len(array)] = array
-    return on_device(padded)
-
-
-def pad_vectors(vectors: Sequence[Tensor]) -> Tensor:
-    padded = vectors[0].new_zeros(len(vectors), padded_length(max(map(len, vectors))), vectors[0].shape[1])
-    for row, matrix in enumerate(vectors):
-        padded[row, : len(matrix)] = matrix
-    return padded.to(hardware().device)
 
 
 class Table:

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from spanloop.model.batches import make_batch, pad, pad_vectors
+from spanloop.corpus.formats.role_tags import HEAD, TAIL, pair_roles
+from spanloop.model.batches import make_batch
 from spanloop.model.crf import read_tags
-from spanloop.model.device import map_batches
+from spanloop.model.device import map_batches, on_device, pad, pad_vectors
 from spanloop.model.examples import Example
 from spanloop.model.memory import Floats
 from spanloop.model.network import IMPOSSIBLE, Network, likeliest
 from spanloop.model.units import Chunk, Integers
 
+_PAIRS_AT_ONCE = 1 << 14
 _CRF_FLOOR = 1e-3  # the CRF cannot express a nested span, so its "no" must not be final
 
 
@@ -29,15 +31,36 @@ class Candidates:
     pairs: Integers  # [pairs, 2], head and tail span
     pair_evidence: Floats  # [pairs, 2, relations], as from `Network.relate`
 
+    def gaps(self) -> Integers:
+        """[pairs]: the characters between the two spans."""
+        ends = self.spans[self.pairs]
+        gaps: Integers = self.offsets[ends[..., 0], 0].max(1) - self.offsets[ends[..., 1], 1].min(1)
+        return gaps
 
-def _role_pairs(roles: list[tuple[int, int, int]]) -> list[tuple[int, int, int]]:
-    """(head, tail, relation): every head of a relation goes with each of its tails."""
-    return [
-        (head, tail, head_role // 2)
-        for head, (_, _, head_role) in enumerate(roles)
-        for tail, (_, _, tail_role) in enumerate(roles)
-        if head_role % 2 == 0 and tail_role == head_role + 1
-    ]
+
+def _propose(network: Network, pointer: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+    """The [rows, spans, 2] places of the likely spans, best first, and how many each row has."""
+    places, logits = likeliest(pointer, 8 + pointer.shape[1] // 2)
+    # Each row has its own limit, so that its neighbours in the batch do not matter.
+    counts = torch.minimum(network.worth_pairing(logits).sum(1), 8 + lengths // 2)
+    return places[:, : int(counts.max())], counts
+
+
+def _read_roles(network: Network, states: Tensor, lengths: Tensor) -> tuple[list[Integers], list[Floats]]:
+    """For each row, the role CRF's spans, and evidence for their pairs as the pair scorer would give it."""
+    emissions = network.role_emissions(states)
+    paths = network.role_crf.best_paths(emissions, lengths).tolist()
+    found = [np.array(read_tags(path), dtype=np.int64).reshape(-1, 3) for path in paths]
+    first, last, roles = pad(found).unbind(-1)
+    probabilities = network.role_crf.posterior(emissions, lengths).span_probabilities(first, last)
+    certainty = probabilities.gather(-1, roles[..., None])[..., 0].logit(1e-2).tolist()
+    evidence = []
+    for spans, logits in zip(found, certainty, strict=True):
+        grid = np.full((len(spans), len(spans), 2, network.relations), IMPOSSIBLE, dtype=np.float32)
+        for link in pair_roles(f"{role // 2}-{(HEAD, TAIL)[role % 2]}" for role in spans[:, 2]):
+            grid[link.head, link.tail, :, int(link.label)] = min(logits[link.head], logits[link.tail])
+        evidence.append(grid.reshape(-1, 2, network.relations))
+    return [spans[:, :2] for spans in found], evidence
 
 
 @torch.no_grad()
@@ -47,61 +70,43 @@ def _read_batch(
     batch = make_batch(examples, network.relations)
     states = network.read(pad_vectors(vectors), batch)
     pointer = network.point(states, batch.lengths)
-    roles = None
-    if given is None and hasattr(network, "role_crf"):
-        paths = network.role_crf.best_paths(network.role_emissions(states), batch.lengths)
-        roles = [read_tags(path) for path in paths.tolist()]
-        given = [np.array(found, dtype=np.int64).reshape(-1, 3)[:, :2] for found in roles]
+    pair_evidence = None
+    if given is None and network.tags_roles:
+        given, pair_evidence = _read_roles(network, states, batch.lengths)
     if given is None:
-        places, logits = likeliest(pointer, 8 + states.shape[1] // 2)
-        # Each row has its own limit, so that its neighbours in the batch do not matter.
-        beyond = torch.arange(logits.shape[1], device=logits.device) >= 8 + batch.lengths[:, None] // 2
-        logits = logits.masked_fill(beyond, IMPOSSIBLE)
-        count = int(network.worth_pairing(logits).sum(1).max())
-        places, logits = places[:, :count], logits[:, :count]
-        kept = network.worth_pairing(logits)
+        places, counts = _propose(network, pointer, batch.lengths)
     else:
-        places, kept = pad(given), pad([np.ones(len(spans), dtype=bool) for spans in given])
-        logits = pointer[torch.arange(len(given), device=places.device)[:, None], *places.unbind(-1)]
+        places, counts = pad(given), on_device(np.array([len(spans) for spans in given]))
+    first, last = places.unbind(-1)
     spans = network.describe(states, batch, places)
     posterior = network.crf.posterior(network.emissions(states), batch.lengths)
-    from_crf = posterior.span_probabilities(*places.unbind(-1)).logit(_CRF_FLOOR).float()
-    evidence = torch.stack([spans.types, logits[..., None].expand_as(from_crf), from_crf], dim=-1)
+    from_crf = posterior.span_probabilities(first, last).logit(_CRF_FLOOR).float()
+    from_pointer = pointer.flatten(1).gather(1, first * pointer.shape[1] + last)[..., None]
+    evidence = torch.stack([spans.types, from_pointer.expand_as(from_crf), from_crf], dim=-1)
 
+    kept = torch.arange(places.shape[1], device=counts.device) < counts[:, None]
     pairs = (kept[:, :, None] & kept[:, None, :] & bool(network.relations)).nonzero()
-    pair_evidence = states.new_zeros(len(pairs), 2, network.relations)
-    for start in range(0, len(pairs), 1 << 15):
-        part = slice(start, start + (1 << 15))
-        pair_evidence[part] = network.relate(states, batch, spans, pairs[part])
-    role_logits = None
-    if roles is not None:
-        role_posterior = network.role_crf.posterior(network.role_emissions(states), batch.lengths)
-        role_logits = role_posterior.span_probabilities(*places.unbind(-1)).logit(1e-6).cpu().numpy()
-
-    marginals, span_places, span_evidence, counts, pair_places, pair_logits = (
-        tensor.cpu().numpy()
-        for tensor in (posterior.marginals.float(), places, evidence, kept.sum(1), pairs, pair_evidence)
+    marginals, span_places, span_evidence, sizes, pair_places = (
+        tensor.cpu().numpy() for tensor in (posterior.marginals.float(), places, evidence, counts, pairs)
     )
-    bounds = np.searchsorted(pair_places[:, 0], np.arange(len(examples) + 1))
-    results = []
-    for row, example in enumerate(examples):
-        own, count = slice(bounds[row], bounds[row + 1]), counts[row]
-        if roles is not None and role_logits is not None:
-            pair_logits[own] = IMPOSSIBLE
-            for head, tail, relation in _role_pairs(roles[row]):
-                weaker = min(role_logits[row, head, 2 * relation], role_logits[row, tail, 2 * relation + 1])
-                pair_logits[bounds[row] + head * count + tail, :, relation] = weaker
-        results.append(
-            Candidates(
-                example.chunk.offsets,
-                marginals[row, : len(example.chunk)],
-                span_places[row, :count],
-                span_evidence[row, :count],
-                pair_places[own, 1:],
-                pair_logits[own],
-            )
+    bounds = np.searchsorted(pair_places[:, 0], np.arange(1, len(examples)))
+    if pair_evidence is None:
+        logits = [
+            network.relate(states, batch, spans, part) for part in pairs.split(_PAIRS_AT_ONCE) if len(part)
+        ]
+        joined = torch.cat([states.new_zeros(0, 2, network.relations), *logits])
+        pair_evidence = np.split(joined.cpu().numpy(), bounds)
+    return [
+        Candidates(
+            example.chunk.offsets,
+            marginals[row, : len(example.chunk)],
+            span_places[row, : sizes[row]],
+            span_evidence[row, : sizes[row]],
+            own_pairs[:, 1:],
+            pair_evidence[row],
         )
-    return results
+        for row, (example, own_pairs) in enumerate(zip(examples, np.split(pair_places, bounds), strict=True))
+    ]
 
 
 def read_chunks(

@@ -55,16 +55,17 @@ def likely_triples(candidates: Candidates, entities: Floats, labels: Labels) -> 
     """Each pair's plausible relations, with the likeliest types that the relation allows."""
     signatures = labels.signature_ids
     direct, conditional = candidates.pair_evidence.transpose(1, 0, 2)
-    pair, signature = np.nonzero(direct[:, signatures[:, 1]] > _NEGLIGIBLE)
+    near = candidates.gaps()[:, None] <= labels.reach
+    pair, signature = np.nonzero(((direct > _NEGLIGIBLE) & near)[:, signatures[:, 1]])
     (head, tail), (head_type, relation, tail_type) = candidates.pairs[pair].T, signatures[signature].T
     both = entities[head, head_type] * entities[tail, tail_type]
     order = np.argsort(-both, kind="stable")
-    order = order[both[order] > 0]
     best = order[np.unique((pair * direct.shape[1] + relation)[order], return_index=True)[1]]
+    # The direct logit knows nothing of types, so it pays where the allowed ones are not the likeliest.
+    fit = both / (entities.max(1)[head] * entities.max(1)[tail]).clip(min=1e-12)
+    at_once = _logit(fit * sigmoid(direct[pair, relation]))
     stepwise = _logit(both * sigmoid(conditional[pair, relation]))
-    evidence = np.stack(
-        [direct[pair, relation], direct[pair, relation] if labels.decoder == "roles" else stepwise], 1
-    )
+    evidence = np.stack([at_once, at_once if labels.decoder == "roles" else stepwise], axis=1)
     return Triples(candidates.pairs[pair[best]], signatures[signature[best]], evidence[best])
 
 
@@ -154,7 +155,9 @@ def decode_links(document: Document, candidates: Candidates, labels: Labels) -> 
     scores = sigmoid(candidates.pair_evidence[:, 1])
     relations = [
         Relation(head, tail, labels.schema.relations[relation], float(scores[pair, relation]))
-        for pair, relation in np.argwhere(scores > 0.5).tolist()
+        for pair, relation in np.argwhere(
+            (scores > 0.5) & (candidates.gaps()[:, None] <= labels.reach)
+        ).tolist()
         for head in members[candidates.pairs[pair, 0]]
         for tail in members[candidates.pairs[pair, 1]]
         if (document.spans[head].label, labels.schema.relations[relation], document.spans[tail].label)

@@ -1,11 +1,14 @@
-"""Where tensors live, in which precision, and what happens when they do not fit."""
+"""Getting batches onto the device: in which precision, how padded, and what if they do not fit."""
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,6 +52,26 @@ def pack(lengths: Sequence[int], *, tokens: int, size: int | None = None) -> lis
 def padded_length(length: int) -> int:
     """Kernels are compiled and kept for each shape, so few shapes save both time and memory."""
     return -(-length // 8) * 8
+
+
+def on_device(array: NDArray[Any]) -> Tensor:
+    return torch.from_numpy(array).to(hardware().device)
+
+
+def pad(arrays: Sequence[NDArray[Any]], length: int | None = None) -> Tensor:
+    """[arrays, length, ...], filled with zeros."""
+    length = max(map(len, arrays)) if length is None else length
+    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), dtype=arrays[0].dtype)
+    for row, array in enumerate(arrays):
+        padded[row, : len(array)] = array
+    return on_device(padded)
+
+
+def pad_vectors(vectors: Sequence[Tensor]) -> Tensor:
+    padded = vectors[0].new_zeros(len(vectors), padded_length(max(map(len, vectors))), vectors[0].shape[1])
+    for row, matrix in enumerate(vectors):
+        padded[row, : len(matrix)] = matrix
+    return padded.to(hardware().device)
 
 
 def split(items: Sequence[Item], parts: int) -> Iterator[Sequence[Item]]:

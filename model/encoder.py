@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, normalizers
 from torch import Tensor, nn
 
 from spanloop.model.cache import STORED, VectorCache
-from spanloop.model.device import hardware, map_batches, padded_length
+from spanloop.model.device import hardware, map_batches, on_device, pad, padded_length
 from spanloop.model.errors import EncoderError
 from spanloop.model.units import Chunk, cut_chunks
 
@@ -27,8 +27,9 @@ CHINESE = "hfl/chinese-roberta-wwm-ext"
 CHINESE_FALLBACK = "google-bert/bert-base-chinese"
 ENGLISH = "FacebookAI/roberta-base"
 
-# A unit's vector joins the means of these bands of layers, given as shares of the encoder's depth.
-BANDS = ((4 / 12, 8 / 12), (8 / 12, 12 / 12))
+# A unit's vector joins the means of these bands of layers, in twelfths of the encoder's depth.
+# The layers above them serve the pretraining task, add nothing here, and are not run.
+BANDS = ((6, 8), (8, 10))
 _MAX_TOKENS = 512
 _SURROGATE = regex.compile(r"\p{Cs}")
 _loading = threading.Lock()
@@ -41,6 +42,7 @@ class Encoder:
         self.tuned_from: int | None = None  # the lowest layer that differs from the pretrained one
         self._tokenizer = _plain_tokenizer(tokenizer)
         self._pad_id: int = tokenizer.pad_token_id or 0
+        self._unknown_id: int = tokenizer.unk_token_id or 0
         probe = self._tokenizer.encode("a")
         content = [index for index, sequence in enumerate(probe.sequence_ids) if sequence is not None]
         self._prefix, self._suffix = probe.ids[: content[0]], probe.ids[content[-1] + 1 :]
@@ -49,26 +51,26 @@ class Encoder:
         self._max_tokens: int = min(_MAX_TOKENS, tokenizer.model_max_length, positions) // 8 * 8
 
         self.transformer = transformer.eval().requires_grad_(False)
-        depth = len(self.layers)
-        self.bands = [
-            range(int(low * depth), max(int(low * depth) + 1, round(high * depth))) for low, high in BANDS
-        ]
+        depth = transformer.config.num_hidden_layers
+        self.bands = [range(low * depth // 12, -(-high * depth // 12)) for low, high in BANDS]
+        # Empty for the few architectures, such as ALBERT, that run one layer again and again.
+        stacks = (module for module in transformer.modules() if isinstance(module, nn.ModuleList))
+        self.layers = next((stack for stack in stacks if len(stack) == depth), nn.ModuleList())
         del self.layers[self.bands[-1].stop :]
         self.width: int = len(self.bands) * transformer.config.hidden_size
         transformer.to(hardware().device, hardware().dtype)
-
-    @property
-    def layers(self) -> nn.ModuleList:
-        stacks = [module for module in self.transformer.modules() if isinstance(module, nn.ModuleList)]
-        return max(stacks, key=len)
+        self._encode(self.chunks("a"))  # what is no text encoder fails here, and not in the midst of training
 
     def chunks(self, text: str) -> list[Chunk]:
         # A lone surrogate is valid in JSON and in Python, but the tokenizer refuses it.
         encoding = self._tokenizer.encode(_SURROGATE.sub("\ufffd", text), add_special_tokens=False)
+        ids = np.array(encoding.ids, dtype=np.int64)
+        # SentencePiece has "</s>" among its ordinary pieces, where the tokenizer's own switch misses it.
+        ids[np.isin(ids, [*self._prefix, *self._suffix, self._pad_id])] = self._unknown_id
         return list(
             cut_chunks(
                 text,
-                np.array(encoding.ids, dtype=np.int64),
+                ids,
                 np.array(encoding.offsets, dtype=np.int64).reshape(-1, 2),
                 limit=self._max_tokens - len(self._prefix) - len(self._suffix),
                 prefix=self._prefix,
@@ -76,25 +78,27 @@ class Encoder:
             )
         )
 
-    def forward(self, chunks: Sequence[Chunk]) -> Tensor:
-        """[chunks, units, width], padded with zeros."""
+    def hidden_states(self, chunks: Sequence[Chunk]) -> Sequence[Tensor]:
+        """[chunks, tokens, hidden] after the embeddings and after each layer."""
         length = padded_length(max(len(chunk.token_ids) for chunk in chunks))
         ids = np.full((len(chunks), length), self._pad_id)
         mask = np.zeros_like(ids)
-        ranges = np.zeros((len(chunks), padded_length(max(map(len, chunks))), 2), dtype=np.int64)
         for row, chunk in enumerate(chunks):
             ids[row, : len(chunk.token_ids)] = chunk.token_ids
             mask[row, : len(chunk.token_ids)] = 1
-            ranges[row, : len(chunk)] = chunk.token_ranges
-        device = hardware().device
-        states = self.transformer(
-            input_ids=torch.from_numpy(ids).to(device),
-            attention_mask=torch.from_numpy(mask).to(device),
-            output_hidden_states=True,
-        ).hidden_states[1:]
+        output = self.transformer(
+            input_ids=on_device(ids), attention_mask=on_device(mask), output_hidden_states=True
+        )
+        states: Sequence[Tensor] = output.hidden_states
+        return states
+
+    def forward(self, chunks: Sequence[Chunk]) -> Tensor:
+        """[chunks, units, width], padded with zeros."""
+        states = self.hidden_states(chunks)[1:]
         tokens = torch.cat([torch.stack([states[i] for i in band]).mean(0) for band in self.bands], dim=-1)
-        starts, ends = torch.from_numpy(ranges).to(device).split(1, dim=-1)
-        positions = torch.arange(length, device=device)
+        ranges = pad([chunk.token_ranges for chunk in chunks], padded_length(max(map(len, chunks))))
+        starts, ends = ranges.split(1, dim=-1)
+        positions = torch.arange(tokens.shape[1], device=tokens.device)
         weights = ((starts <= positions) & (positions < ends)) / (ends - starts).clamp(min=1)
         return weights.to(tokens.dtype) @ tokens
 
@@ -133,6 +137,7 @@ class Encoder:
         shared = {id(weight): weight for weight in self.transformer.parameters() if id(weight) not in own}
         fork = copy.copy(self)
         fork.transformer = copy.deepcopy(self.transformer, shared)
+        fork.layers = copy.deepcopy(self.layers, shared)  # the copy made above, which `shared` remembers
         fork.tuned_from = tuned_from
         return fork
 
@@ -182,13 +187,13 @@ def _load(name: str, _changed: int) -> Encoder:
         with _quiet_transformers():
             transformer = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            return Encoder(name, tokenizer, transformer)
     except Exception as error:  # the hub, the parsers and each architecture have errors of their own
         reason = str(error).strip().partition("\n")[0]
         raise EncoderError(
             f"cannot load the encoder {name!r}: {reason} "
             "Give a Hugging Face model id that this machine can download, or a folder that holds one."
         ) from error
-    return Encoder(name, tokenizer, transformer)
 
 
 def load_encoder(name: str) -> Encoder:

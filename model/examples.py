@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanloop.corpus import Document
+from spanloop.corpus.formats.role_tags import TAIL, role_spans
 from spanloop.model.crf import write_tags
 from spanloop.model.labels import Labels
 from spanloop.model.memory import Hints
@@ -81,6 +82,7 @@ def make_targets(
             usable[index] = not document.by_name
             faults["spans end inside a word and were widened"] += not document.by_name
     ends = np.array([(link.head, link.tail) for link in document.relations], dtype=np.int64).reshape(-1, 2)
+    roles = _roles(document, labels)
     learned = ~usable[ends].all(1) | document.by_name
     for chunk in chunks:
         local = places - chunk.first_unit
@@ -92,10 +94,19 @@ def make_targets(
         learned |= linked
         if known.any() or inside.any():
             placed = {index: tuple(local[index].tolist()) for index in np.flatnonzero(inside).tolist()}
-            yield _chunk_targets(document, labels, known, placed, np.flatnonzero(linked).tolist())
+            yield _chunk_targets(document, labels, known, placed, np.flatnonzero(linked).tolist(), roles)
         else:
             yield None
     faults["relations join spans that are too far apart and were left out"] += int((~learned).sum())
+
+
+def _roles(document: Document, labels: Labels) -> list[list[int]]:
+    """For each span, the one role that the tagging scheme gives it, or none."""
+    role_at = {}
+    for span in role_spans(document)[0] if labels.decoder == "roles" else ():
+        relation, _, number = span.label.rpartition("-")
+        role_at[span.stretch] = [2 * labels.relation_ids[relation] + (number == TAIL)]
+    return [role_at.get(span.stretch, []) for span in document.spans]
 
 
 def _chunk_targets(
@@ -104,6 +115,7 @@ def _chunk_targets(
     reviewed: Booleans,
     placed: dict[int, tuple[int, int]],
     relations: list[int],
+    roles: list[list[int]],
 ) -> Targets:
     slots = {place: slot for slot, place in enumerate(sorted(set(placed.values())))}
     types = np.zeros((len(slots), len(labels.schema.entities)), dtype=bool)
@@ -113,17 +125,17 @@ def _chunk_targets(
         types[slots[place], label] = True
         typed.append((*place, label))
     bags: dict[object, int] = {}
-    links, roles = {}, []
+    links = {}
     for link in (document.relations[index] for index in relations):
         head, tail, relation = placed[link.head], placed[link.tail], labels.relation_ids[link.label]
         key = slots[head], slots[tail], relation
         names = document.name(document.spans[link.head]), document.name(document.spans[link.tail]), relation
         links[key] = bags.setdefault(names if document.by_name else key, len(bags))
-        roles += [(*head, 2 * relation), (*tail, 2 * relation + 1)]
+
     return Targets(
         reviewed,
         write_tags(typed, reviewed),
-        write_tags(roles, reviewed),
+        write_tags([(*place, role) for index, place in placed.items() for role in roles[index]], reviewed),
         np.array(list(slots), dtype=np.int64).reshape(-1, 2),
         types,
         np.array([reviewed[first : last + 1].all() for first, last in slots], dtype=bool),

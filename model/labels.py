@@ -22,12 +22,17 @@ def overlapping(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
         running.append(span)
 
 
+def _gap(one: Span, other: Span) -> int:
+    return max(0, one.start - other.end, other.start - one.end)
+
+
 @dataclass(frozen=True)
 class Labels:
     schema: Schema
     signatures: tuple[tuple[str, str, str], ...]  # (head type, relation, tail type), declared or learned
     overlaps: tuple[tuple[str, str], ...]  # the entity types that were seen to share text, sorted
-    decoder: Decoder = "pairs"
+    reach: int  # the most characters between the ends of a relation
+    decoder: Decoder
 
     @classmethod
     def learn(cls, documents: Sequence[Document], schema: Schema, decoder: Decoder) -> Self:
@@ -49,7 +54,10 @@ class Labels:
                 for one, other in overlapping(document.spans)
                 if one.key != other.key
             )
-        return cls(schema, tuple(sorted(signatures)), tuple(sorted(overlaps)), decoder)
+        gaps = (_gap(d.spans[link.head], d.spans[link.tail]) for d in documents for link in d.relations)
+        # The network's opinion of distances far beyond those that it has seen is worth nothing.
+        reach = 2 * max(gaps, default=0) + 40
+        return cls(schema, tuple(sorted(signatures)), tuple(sorted(overlaps)), reach, decoder)
 
     @cached_property
     def entity_ids(self) -> dict[str, int]:

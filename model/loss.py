@@ -7,6 +7,9 @@ from torch.nn import functional
 from spanloop.model.batches import Answers, Batch
 from spanloop.model.network import IMPOSSIBLE, Network, Spans, likeliest
 
+# Relations are the hardest part and have the fewest terms.
+PAIR_WEIGHT = 6.0
+
 
 def _binary(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     return (functional.softplus(torch.where(truth, -logits, logits)) * known).sum()
@@ -17,7 +20,7 @@ def total_loss(network: Network, vectors: Tensor, batch: Batch, answers: Answers
     states = network.read(vectors, batch)
     likelihood = network.crf.partial_log_likelihood(network.emissions(states), answers.tags, batch.lengths)
     loss = -likelihood.sum()
-    if hasattr(network, "role_crf"):
+    if network.tags_roles:
         emissions = network.role_emissions(states)
         loss -= network.role_crf.partial_log_likelihood(emissions, answers.role_tags, batch.lengths).sum()
 
@@ -38,7 +41,7 @@ def total_loss(network: Network, vectors: Tensor, batch: Batch, answers: Answers
     loss += _binary(spans.types, types, torch.cat([present, logits > IMPOSSIBLE], dim=1)[..., None])
     if network.relations:
         paired = torch.cat([present, network.worth_pairing(logits)], dim=1)
-        loss += _pair_loss(network, states, batch, answers, spans, types.any(-1), paired)
+        loss += PAIR_WEIGHT * _pair_loss(network, states, batch, answers, spans, types.any(-1), paired)
     return loss
 
 

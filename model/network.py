@@ -21,10 +21,10 @@ from spanloop.model.labels import Labels
 from spanloop.model.memory import hint_width
 
 IMPOSSIBLE = -1e4
-WIDTH = 256
-RECURRENT = 192
-PAIR = 128
+WIDEST = 256
 DROPOUT = 0.3
+SPAN_DROPOUT = 0.1
+_HEADS, _HEAD_WIDTH = 4, 32
 _POINTER = 32
 _BUCKETS = 20
 # A span less likely than this is paired with nothing, which keeps the pairs few.
@@ -68,14 +68,39 @@ class BiLSTM(nn.Module):
         return torch.cat([self.ahead(values)[0], backwards], dim=-1)
 
 
+class _Context(nn.Module):
+    """Each span attends to the text, where the words that decide its relations may be far away."""
+
+    def __init__(self, width: int, states: int) -> None:
+        super().__init__()
+        self.queries = nn.Linear(width, _HEADS * _HEAD_WIDTH)
+        self.keys_and_values = nn.Linear(states, 2 * _HEADS * _HEAD_WIDTH)
+        self.distances = nn.Embedding(2 * _BUCKETS, _HEADS)
+        self.output = nn.Linear(_HEADS * _HEAD_WIDTH, width)
+
+    def forward(self, spans: Tensor, places: Tensor, states: Tensor, lengths: Tensor) -> Tensor:
+        with hardware().autocast():
+            queries, memory = self.queries(spans), self.keys_and_values(states)
+        queries = queries.float().unflatten(-1, (_HEADS, _HEAD_WIDTH)).transpose(1, 2)
+        keys, values = memory.float().unflatten(-1, (2 * _HEADS, _HEAD_WIDTH)).transpose(1, 2).chunk(2, dim=1)
+        position = torch.arange(states.shape[1], device=states.device)
+        first, last = places.split(1, dim=-1)
+        distance = _bucket(torch.maximum(first - position, position - last)) + _BUCKETS * (position > last)
+        scores = queries @ keys.mT * _HEAD_WIDTH**-0.5 + 3 * self.distances(distance).permute(0, 3, 1, 2)
+        scores = scores.masked_fill((position >= lengths[:, None])[:, None, None], IMPOSSIBLE)
+        context: Tensor = self.output((scores.softmax(-1) @ values).transpose(1, 2).flatten(2))
+        return context
+
+
 @dataclass(frozen=True)
 class Spans:
     """The spans under consideration, padded to [rows, spans]."""
 
     places: Tensor  # [rows, spans, 2], first and last unit
-    vectors: Tensor  # [rows, spans, WIDTH]
+    vectors: Tensor  # [rows, spans, width]
     types: Tensor  # [rows, spans, entity labels] logits
     keys: Tensor  # [rows, spans]
+    names: Tensor  # [rows, spans], equal for spans with the same words
 
 
 class Network(nn.Module):
@@ -86,35 +111,39 @@ class Network(nn.Module):
         super().__init__()
         entities, hints = len(labels.schema.entities), hint_width(labels)
         self.relations = relations = len(labels.schema.relations)
-        states = 2 * RECURRENT
+        self.width = width = min(WIDEST, max(64, vector_width))
+        recurrent, pair = 3 * width // 4, width // 2
+        states = 2 * recurrent
         # Encoders have a few huge, nearly constant dimensions, which would drown the others.
         self.register_buffer("centre", torch.zeros(vector_width))
         self.register_buffer("spread", torch.ones(vector_width))
-        self.project = nn.Linear(vector_width, WIDTH)
+        self.project = nn.Linear(vector_width, width)
         self.forms = nn.Embedding(FORMS, 32)
         self.shapes = nn.Embedding(SHAPES, 32)
         self.unit_hints = nn.Linear(3 * hints, 32)
-        self.lstm = BiLSTM(WIDTH + 64, RECURRENT)
+        self.lstm = BiLSTM(width + 64, recurrent)
 
         self.emissions = nn.Linear(states, 2 * entities + 1)
         self.crf = CRF(entities)
-        if labels.decoder == "roles":
+        self.tags_roles = labels.decoder == "roles"
+        if self.tags_roles:
             self.role_emissions = nn.Linear(states, 4 * relations + 1)
             self.role_crf = CRF(2 * relations)
 
         self.pointer = nn.Linear(states, 2 * _POINTER + 2)
         self.pointer_widths = nn.Embedding(_BUCKETS, 1)
-        self.span = nn.Linear(3 * states, WIDTH)
-        self.span_widths = nn.Embedding(_BUCKETS, WIDTH)
-        self.span_hints = nn.Linear(hints, WIDTH, bias=False)
-        self.types = nn.Linear(WIDTH, entities)
+        self.span = nn.Linear(3 * states, width)
+        self.span_widths = nn.Embedding(_BUCKETS, width)
+        self.span_hints = nn.Linear(hints, width, bias=False)
+        self.context = _Context(width, states)
+        self.types = nn.Linear(width, entities)
 
         if relations:
-            self.ends = nn.Linear(WIDTH, 4 * PAIR)
-            self.between = nn.Linear(states, PAIR)
-            self.distances = nn.Embedding(2 * _BUCKETS + 1, PAIR)
-            self.pair_hints = nn.Linear(relations, PAIR, bias=False)
-            self.pair = nn.Linear(2 * PAIR, 2 * relations)
+            self.ends = nn.Linear(width, 4 * pair)
+            self.between = nn.Linear(states, pair)
+            self.distances = nn.Embedding(2 * _BUCKETS + 2, pair)  # before, after, overlapping, same name
+            self.pair_hints = nn.Linear(relations, pair, bias=False)
+            self.pair = nn.Linear(2 * pair, 2 * relations)
             self.recall = nn.Parameter(torch.ones(2, 1))
             nn.init.constant_(self.pair.bias, -3.0)
         for module in self.modules():
@@ -137,7 +166,8 @@ class Network(nn.Module):
             extras = self.shapes(batch.surface[..., 1]) + self.unit_hints(batch.unit_hints)
             parts = [projected, self.forms(batch.surface[..., 0]), extras]
             inputs = torch.cat([part.to(projected.dtype) for part in parts], dim=-1)
-            return self._drop(self.lstm(self._drop(inputs), batch.lengths).float())
+            states: Tensor = self.lstm(self._drop(inputs), batch.lengths)
+        return states.float()
 
     def point(self, states: Tensor, lengths: Tensor) -> Tensor:
         """[rows, first, last]: a logit for every span, whatever its type."""
@@ -164,8 +194,11 @@ class Network(nn.Module):
         with hardware().autocast():
             joined = self.span(torch.cat(parts, dim=-1))
         extras = self.span_widths(_bucket(last - first)) + self.span_hints(batch.span_hints[keys])
-        vectors = self._drop(functional.gelu(joined + extras))
-        return Spans(places, vectors, self.types(vectors), keys)
+        vectors = functional.gelu(joined + extras)
+        vectors = vectors + self.context(vectors, places, states, batch.lengths)
+        vectors = drop_channels(vectors, SPAN_DROPOUT, self.training)
+        sums = functional.pad(batch.surface[..., 0].square().cumsum(1), (1, 0))
+        return Spans(places, vectors, self.types(vectors), keys, sums[rows, last + 1] - sums[rows, first])
 
     def relate(self, states: Tensor, batch: Batch, spans: Spans, pairs: Tensor) -> Tensor:
         """[pairs, 2, relations] logits for [pairs, 3] of row, head and tail.
@@ -183,6 +216,9 @@ class Network(nn.Module):
         start, stop = torch.minimum(head_last, tail_last) + 1, torch.maximum(head_first, tail_first)
         distance = _bucket(stop - start) + _BUCKETS * (head_first > tail_first)
         distance = distance.masked_fill(stop < start, 2 * _BUCKETS)  # the spans overlap
+        distance = distance.masked_fill(
+            spans.names[rows, heads] == spans.names[rows, tails], 2 * _BUCKETS + 1
+        )
         hints = batch.pair_hints[pair_key(spans.keys[rows, heads], spans.keys[rows, tails])]
         hidden = head + tail + _mean_between(passage, rows, start, stop)
         hidden = functional.gelu(hidden + self.distances(distance) + self.pair_hints(hints))

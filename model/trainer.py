@@ -13,13 +13,16 @@ import torch
 from torch import Tensor, nn
 
 from spanloop.model.device import hardware, pack, shrinking, split
+from spanloop.model.muon import Muon
 
 logger = logging.getLogger(__name__)
 
-_BATCH_UNITS = 2048
-_WARM_UP = 20
+BATCH = 16
+_BATCH_UNITS = 4096
+DECAY = 0.05
+_WARM_UP = 10
 # An epoch is one pass over the examples, but within these numbers of steps.
-_EPOCH_STEPS = (15, 1000)
+_EPOCH_STEPS = (40, 1000)
 
 
 @dataclass(frozen=True)
@@ -31,25 +34,46 @@ class Plan:
 
 
 class Trainer:
-    """`loss` takes indices into `lengths`, and returns the sum of those examples' losses."""
+    """Trains `module` at `rate`, and any `pretrained` weights outside it at their own.
+
+    `loss` takes indices into `lengths`, and returns the sum of those examples' losses.
+    """
 
     def __init__(
         self,
         module: nn.Module,
-        groups: Sequence[tuple[Sequence[nn.Parameter], float]],
         loss: Callable[[Sequence[int]], Tensor],
         lengths: Sequence[int],
         generator: np.random.Generator,
+        *,
+        rate: float,
+        pretrained: Sequence[nn.Parameter] = (),
+        pretrained_rate: float = 0.0,
     ) -> None:
         self._module, self._loss, self._lengths, self._generator = module, loss, lengths, generator
-        self._rates = [rate for _, rate in groups]
-        self._weights = [weight for weights, _ in groups for weight in weights]
+        self._weights = [*module.parameters(), *pretrained]
         self._average = [weight.detach().clone() for weight in self._weights]
-        self._optimiser = torch.optim.AdamW(
-            [{"params": weights} for weights, _ in groups], betas=(0.9, 0.98), weight_decay=0.05, fused=True
+        # Muon suits the matrices inside a network, but not its tables or its narrow inputs and outputs.
+        matrices = [
+            weight
+            for layer in module.modules()
+            if not isinstance(layer, nn.Embedding)
+            for weight in layer.parameters(recurse=False)
+            if weight.dim() == 2
+        ]
+        widest = max(min(matrix.shape) for matrix in matrices)
+        matrices = [matrix for matrix in matrices if 3 * min(matrix.shape) > widest]
+        others = [
+            weight for weight in module.parameters() if all(weight is not matrix for matrix in matrices)
+        ]
+        groups = [{"params": others}, {"params": pretrained}]
+        self._optimisers = (
+            Muon(matrices, weight_decay=DECAY),
+            torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=DECAY, fused=True),
         )
+        self._rates = rate, rate, pretrained_rate
         self._scaler = torch.amp.GradScaler(hardware().device.type, enabled=hardware().dtype == torch.float16)
-        self._batch_size = min(16, max(4, len(lengths) // 32))
+        self._batch_size = min(BATCH, max(4, len(lengths) // 32))
         self._steps = 0
 
     def _batches(self, indices: Sequence[int]) -> Iterator[list[int]]:
@@ -60,19 +84,26 @@ class Trainer:
             for batch in self._generator.permutation(len(batches)):
                 yield [indices[position] for position in batches[batch]]
 
+    def _forget_gradients(self) -> None:
+        for optimiser in self._optimisers:
+            optimiser.zero_grad()
+
     def _gradients(self, batch: Sequence[int], parts: int) -> None:
-        self._optimiser.zero_grad()
+        self._forget_gradients()
         for part in split(batch, parts):
             self._scaler.scale(self._loss(part) / self._batch_size).backward()
 
     def _step(self, batch: Sequence[int], pace: float, horizon: int) -> None:
         self._steps += 1
-        for group, rate in zip(self._optimiser.param_groups, self._rates, strict=True):
+        groups = [group for optimiser in self._optimisers for group in optimiser.param_groups]
+        for group, rate in zip(groups, self._rates, strict=True):
             group["lr"] = rate * pace * min(1, self._steps / _WARM_UP)
         shrinking(partial(self._gradients, batch), len(batch))
-        self._scaler.unscale_(self._optimiser)
+        for optimiser in self._optimisers:
+            self._scaler.unscale_(optimiser)
         nn.utils.clip_grad_norm_(self._weights, 5.0, foreach=True)
-        self._scaler.step(self._optimiser)
+        for optimiser in self._optimisers:
+            self._scaler.step(optimiser)
         self._scaler.update()
         with torch.no_grad():
             torch._foreach_lerp_(self._average, self._weights, 1 / min(horizon, 1 + self._steps / 5))
@@ -137,6 +168,6 @@ class Trainer:
                 progress(min(self._steps, total - 1), total)
         self._swap()
         self._module.eval()
-        self._optimiser.zero_grad()
+        self._forget_gradients()
         progress(total, total)
         return epoch + absorb

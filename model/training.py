@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -14,33 +14,36 @@ import torch
 from torch import Tensor
 
 from spanloop.corpus import Document, Schema
-from spanloop.model.batches import make_answers, make_batch, pad_vectors
+from spanloop.model.batches import make_answers, make_batch
 from spanloop.model.cache import VectorCache, VectorSpool
 from spanloop.model.calibration import calibrate
 from spanloop.model.candidates import join_chunks, read_chunks
 from spanloop.model.decoding import Calibration
-from spanloop.model.device import hardware
+from spanloop.model.device import hardware, pad_vectors
 from spanloop.model.encoder import Encoder, default_encoder, load_encoder
-from spanloop.model.errors import ModelError
+from spanloop.model.errors import EncoderError, ModelError
 from spanloop.model.examples import Example, make_targets, surface_of
 from spanloop.model.extractor import Extractor
 from spanloop.model.labels import Decoder, Labels
 from spanloop.model.loss import total_loss
 from spanloop.model.memory import Memory
-from spanloop.model.network import Network
+from spanloop.model.network import WIDEST, Network
 from spanloop.model.trainer import Plan, Trainer
+from spanloop.model.tuning import Tuning, tuning
 
 logger = logging.getLogger(__name__)
 
 Effort = Literal["auto", "quick", "full"]
 Progress = Callable[[str, int, int], None]
 
-QUICK = Plan(fewest_epochs=8, most_epochs=20, blind_epochs=12, patience=2)
+QUICK = Plan(fewest_epochs=3, most_epochs=12, blind_epochs=3, patience=1)
 FULL = Plan(fewest_epochs=2, most_epochs=4, blind_epochs=3, patience=1)
 HEAD_RATE = 2e-3
+HEAD_RATE_WHILE_TUNING = 5e-4
 TUNING_RATE = 1e-4
 HINT_DROPOUT = 0.3
 _FEWEST_TO_VALIDATE = 100
+_RARE = 10  # a label with fewer texts needs them all for training
 _BLOCK = 256
 
 
@@ -49,8 +52,14 @@ def validation_texts(documents: Sequence[Document]) -> set[str]:
     texts = {document.text for document in documents if document.reviewed}
     if len(texts) < _FEWEST_TO_VALIDATE:
         return set()
+    texts_with = defaultdict(set)
+    for document in documents:
+        for label in [span.label for span in document.spans] + [link.label for link in document.relations]:
+            texts_with[label].add(document.text)
+    size = min(len(texts) // 10, 1000)
+    texts.difference_update(*(few for few in texts_with.values() if len(few) < _RARE))
     ordered = sorted(texts, key=lambda text: (zlib.crc32(text.encode(errors="replace")), text))
-    return set(ordered[: min(len(texts) // 10, 1000)])
+    return set(ordered[:size])
 
 
 class Lessons:
@@ -137,11 +146,11 @@ class _Run:
     def train_heads(self, spool: VectorSpool, *, absorb: bool) -> None:
         trainer = Trainer(
             self.network,
-            [(list(self.network.parameters()), HEAD_RATE)],
             lambda indices: self._loss(indices, pad_vectors([spool[index] for index in indices])),
             self.lessons.lengths,
             self.generator,
-        )
+            rate=HEAD_RATE * WIDEST / self.network.width,
+        )  # narrow layers need larger steps
         trainer.fit(
             QUICK,
             self.lessons.training,
@@ -151,31 +160,24 @@ class _Run:
             absorb=absorb,
         )
 
-    def tune_encoder(self) -> None:
-        lowest = len(self.encoder.layers) // 2
-        encoder = self.encoder = self.encoder.fork(lowest)
-        upper = encoder.layers[lowest:].float().requires_grad_()
-        chunks = [example.chunk for example in self.lessons.examples]
-
-        def loss(indices: Sequence[int]) -> Tensor:
-            with hardware().autocast():
-                vectors = encoder.forward([chunks[index] for index in indices])
-            return self._loss(indices, vectors)
-
-        def vectors_of(indices: Sequence[int]) -> list[Tensor]:
-            with hardware().autocast():
-                return encoder.vectors([chunks[index] for index in indices])
-
-        groups = [(list(self.network.parameters()), HEAD_RATE / 4), (list(upper.parameters()), TUNING_RATE)]
-        trainer = Trainer(self.network, groups, loss, self.lessons.lengths, self.generator)
+    def tune_encoder(self, upper: Tuning) -> None:
+        trainer = Trainer(
+            self.network,
+            lambda indices: self._loss(indices, upper.forward(indices)),
+            self.lessons.lengths,
+            self.generator,
+            rate=HEAD_RATE_WHILE_TUNING,
+            pretrained=upper.weights,
+            pretrained_rate=TUNING_RATE,
+        )
         trainer.fit(
             FULL,
             self.lessons.training,
             self.lessons.held_out,
-            lambda: self._validate(vectors_of),
+            lambda: self._validate(upper.vectors),
             partial(self.progress, "tuning"),
         )
-        upper.requires_grad_(False).to(hardware().dtype)
+        self.encoder = upper.encoder
 
 
 def train(
@@ -211,6 +213,10 @@ def train(
         raise ModelError(f"no document has any of the labels {', '.join(schema.entities)}; label some first")
     full = effort == "full" or (effort == "auto" and hardware().is_gpu)
     pretrained = default_encoder(d.text for d in labelled) if encoder is None else load_encoder(encoder)
+    if full and not pretrained.layers:
+        raise EncoderError(
+            f"the layers of {pretrained.name} share their weights and cannot be tuned; use quick effort"
+        )
     labels = Labels.learn(labelled, schema, decoder)
     memory = Memory.learn(labelled, labels)
     lessons = Lessons(labelled, pretrained, memory)
@@ -222,5 +228,6 @@ def train(
             run.encode(spool, cache)
             run.train_heads(spool, absorb=not full)
         if full:
-            run.tune_encoder()
+            with tuning(pretrained, [example.chunk for example in lessons.examples]) as upper:
+                run.tune_encoder(upper)
     return Extractor(run.encoder, run.network, memory, run.calibration, cache)
