@@ -39,7 +39,7 @@ def tend(uid: str, settings: Settings | None = None) -> None:
         try:
             state.reserve_room()
             state.save_status(status)
-            _serve(requests, _log_in(settings, registration), state, registration, status)
+            _serve(requests, log_in(settings, registration), state, registration, status)
             status.error = None
             state.save_status(status)
             state.finish_requests()
@@ -49,7 +49,7 @@ def tend(uid: str, settings: Settings | None = None) -> None:
             state.save_status(status)
 
 
-def _log_in(settings: Settings, registration: Registration) -> Studio:
+def log_in(settings: Settings, registration: Registration) -> Studio:
     """The configured token goes only to the configured address, and a request's only to the request's."""
     if settings.label_studio_url:
         return Studio.configured(settings)

@@ -34,7 +34,7 @@ def _write(documents: Iterable[Document], format: str, notes: Notes, file: IO[by
 
 
 def _export(settings: Settings, project_id: int, format: str, *, suggestions: bool) -> Response:
-    from spanloop.backend.jobs import _log_in
+    from spanloop.backend.jobs import log_in
     from spanloop.backend.studio import StudioError
 
     # The backend's token may see projects that were never connected, and those stay closed.
@@ -50,7 +50,7 @@ def _export(settings: Settings, project_id: int, format: str, *, suggestions: bo
         # The whole file is built first, so that a failure is an error and never a short download.
         file = on_failure.enter_context(tempfile.TemporaryFile())
         try:
-            studio = _log_in(settings, registration)
+            studio = log_in(settings, registration)
             project = studio.project(project_id)
             if project.uid != state.uid:
                 raise unknown
