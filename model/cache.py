@@ -85,12 +85,9 @@ class VectorCache:
 class VectorSpool:
     """A list of matrices that moves to a nameless file when it grows large."""
 
-    def __init__(self, folder: Path | None = None) -> None:
-        self._file = tempfile.SpooledTemporaryFile(max_size=1 << 28, dir=folder)  # noqa: SIM115
+    def __init__(self) -> None:
+        self._file = tempfile.SpooledTemporaryFile(max_size=1 << 28)  # noqa: SIM115
         self._places: list[tuple[int, int, int]] = []
-
-    def __len__(self) -> int:
-        return len(self._places)
 
     def append(self, vectors: Tensor) -> None:
         position = self._file.seek(0, os.SEEK_END)

@@ -9,7 +9,7 @@ from spanloop.corpus import Document, Span
 from spanloop.model.candidates import Candidates
 from spanloop.model.decoding import Calibration, Scale, likely_triples, sigmoid, span_at
 from spanloop.model.labels import Labels
-from spanloop.model.memory import Floats
+from spanloop.model.units import Floats
 
 # How strongly the default weights hold against the held-out labels. A few hundred labels outweigh them.
 _PRIOR = np.float64(30)

@@ -12,10 +12,10 @@ from spanloop.model.batches import make_batch
 from spanloop.model.crf import read_tags
 from spanloop.model.device import map_batches, on_device, pad, pad_vectors
 from spanloop.model.examples import Example
-from spanloop.model.memory import Floats
 from spanloop.model.network import IMPOSSIBLE, Network, likeliest
-from spanloop.model.units import Chunk, Integers
+from spanloop.model.units import Booleans, Chunk, Floats, Integers
 
+NEGLIGIBLE = -5.0  # a logit
 _PAIRS_AT_ONCE = 1 << 14
 _CRF_FLOOR = 1e-3  # the CRF cannot express a nested span, so its "no" must not be final
 
@@ -96,17 +96,20 @@ def _read_batch(
         ]
         joined = torch.cat([states.new_zeros(0, 2, network.relations), *logits])
         pair_evidence = np.split(joined.cpu().numpy(), bounds)
-    return [
-        Candidates(
-            example.chunk.offsets,
-            marginals[row, : len(example.chunk)],
-            span_places[row, : sizes[row]],
-            span_evidence[row, : sizes[row]],
-            own_pairs[:, 1:],
-            pair_evidence[row],
+    results = []
+    for row, own_pairs in enumerate(np.split(pair_places, bounds)):
+        chunk, plausible = examples[row].chunk, (pair_evidence[row] > NEGLIGIBLE).any((1, 2))
+        results.append(
+            Candidates(
+                chunk.offsets,
+                marginals[row, : len(chunk)],
+                span_places[row, : sizes[row]],
+                span_evidence[row, : sizes[row]],
+                own_pairs[plausible, 1:],
+                pair_evidence[row][plausible],
+            )
         )
-        for row, (example, own_pairs) in enumerate(zip(examples, np.split(pair_places, bounds), strict=True))
-    ]
+    return results
 
 
 def read_chunks(
@@ -115,7 +118,7 @@ def read_chunks(
     vectors: Sequence[Tensor],
     given: Sequence[Integers] | None = None,
 ) -> list[Candidates]:
-    """The candidates of each example: its likely spans, or the `given` [spans, 2], and all their pairs."""
+    """The candidates of each example: its likely spans, or the `given` [spans, 2], and their likely pairs."""
 
     def read(indices: Sequence[int]) -> list[Candidates]:
         spans = None if given is None else [given[index] for index in indices]
@@ -124,46 +127,50 @@ def read_chunks(
     return map_batches(read, range(len(examples)), [len(example.chunk) for example in examples])
 
 
-def _most_central(keys: Integers, margins: Integers) -> tuple[Integers, Integers]:
-    """For each distinct key, the entry with the widest margin; and for each entry, its key's index."""
-    order = np.argsort(-margins, kind="stable")
-    _, first, inverse = np.unique(keys[order], axis=0, return_index=True, return_inverse=True)
-    return order[first], inverse[np.argsort(order)]
+def _owns(chunks: Sequence[Chunk], index: int, first: Integers, last: Integers) -> Booleans:
+    """Whether this chunk has more context around these units of the text than its neighbours have."""
+
+    def margin(index: int) -> Floats:
+        if not 0 <= index < len(chunks):
+            return np.full(len(first), -np.inf, dtype=np.float32)
+        # The text's own ends cut nothing off.
+        start = chunks[index].first_unit if index else -np.inf
+        end = chunks[index].first_unit + len(chunks[index]) - 1 if index + 1 < len(chunks) else np.inf
+        margins: Floats = np.minimum(first - start, end - last).astype(np.float32)
+        return margins
+
+    return (margin(index) > margin(index - 1)) & (margin(index) >= margin(index + 1))
 
 
 def join_chunks(chunks: Sequence[Chunk], parts: Sequence[Candidates]) -> Candidates:
-    """Where chunks overlap, each unit, span and pair is taken from the chunk that has most context for it."""
+    """Where chunks overlap, the one with most context decides on each unit, span and pair."""
     if len(parts) == 1:
         return parts[0]
-    total = chunks[-1].first_unit + len(chunks[-1])
-    units, spans, pairs, unit_margins, span_margins, pair_margins = ([] for _ in range(6))
-    before = 0
-    for chunk, part in zip(chunks, parts, strict=True):
-        position = np.arange(len(chunk))
-        # The text's own ends cut nothing off.
-        left = position + (total if chunk.first_unit == 0 else 0)
-        right = position[::-1] + (total if chunk is chunks[-1] else 0)
-        units.append(position + chunk.first_unit)
-        spans.append(part.spans + chunk.first_unit)
-        pairs.append(part.pairs + before)
-        unit_margins.append(np.minimum(left, right))
-        span_margins.append(unit_margins[-1][part.spans].min(1))
-        pair_margins.append(span_margins[-1][part.pairs].min(1))
-        before += len(part.spans)
-    unit_rows, _ = _most_central(np.concatenate(units), np.concatenate(unit_margins))
-    all_spans, margins = np.concatenate(spans), np.concatenate(span_margins)
-    span_rows, span_index = _most_central(all_spans, margins)
-    all_pairs = span_index[np.concatenate(pairs)]
-    pair_rows, _ = _most_central(all_pairs, np.concatenate(pair_margins))
-    # A span that only a chunk's edge proposes is most likely the stump of a longer one.
-    stump = margins[span_rows] == 0
-    span_evidence = np.concatenate([part.span_evidence for part in parts])[span_rows]
-    span_evidence[stump] = IMPOSSIBLE
+    offsets = np.empty((chunks[-1].first_unit + len(chunks[-1]), 2), dtype=np.int64)
+    marginals = np.empty((len(offsets), parts[0].marginals.shape[1]), dtype=np.float32)
+    spans: dict[tuple[int, ...], Floats] = {}
+    pairs: dict[tuple[tuple[int, ...], tuple[int, ...]], Floats] = {}
+    for index, (chunk, part) in enumerate(zip(chunks, parts, strict=True)):
+        units, places = np.arange(len(chunk)) + chunk.first_unit, part.spans + chunk.first_unit
+        own = _owns(chunks, index, units, units)
+        offsets[units], marginals[units[own]] = part.offsets, part.marginals[own]
+        keys = list(map(tuple, places.tolist()))
+        for span in np.flatnonzero(_owns(chunks, index, places[:, 0], places[:, 1])):
+            spans[keys[span]] = part.span_evidence[span]
+        ends = places[part.pairs]
+        for pair in np.flatnonzero(_owns(chunks, index, ends.min((1, 2)), ends.max((1, 2)))):
+            pairs[keys[part.pairs[pair, 0]], keys[part.pairs[pair, 1]]] = part.pair_evidence[pair]
+    slots = {key: slot for slot, key in enumerate(spans)}
+    kept = [(head, tail) for head, tail in pairs if head in slots and tail in slots]
     return Candidates(
-        np.concatenate([part.offsets for part in parts])[unit_rows],
-        np.concatenate([part.marginals for part in parts])[unit_rows],
-        all_spans[span_rows],
-        span_evidence,
-        all_pairs[pair_rows],
-        np.concatenate([part.pair_evidence for part in parts])[pair_rows],
+        offsets,
+        marginals,
+        np.array(list(spans), dtype=np.int64).reshape(-1, 2),
+        _stack(list(spans.values()), like=parts[0].span_evidence),
+        np.array([(slots[head], slots[tail]) for head, tail in kept], dtype=np.int64).reshape(-1, 2),
+        _stack([pairs[pair] for pair in kept], like=parts[0].pair_evidence),
     )
+
+
+def _stack(rows: list[Floats], *, like: Floats) -> Floats:
+    return np.stack(rows) if rows else like[:0]

@@ -15,7 +15,7 @@ import torch
 import torchcrf
 from torch import Tensor
 
-from spanloop.model.units import Integers
+from spanloop.model.units import Booleans, Integers
 
 UNKNOWN = -1
 NOT_INSIDE = -2  # unknown, but it does not continue the entity before it
@@ -63,8 +63,8 @@ class Posterior:
 
 
 def _forward_backward(emissions: Tensor, transitions: Tensor, lengths: Tensor) -> Posterior:
-    steps = emissions.shape[1]
-    mask = (torch.arange(steps, device=lengths.device) < lengths[:, None])[..., None]
+    position = torch.arange(emissions.shape[1], device=lengths.device)
+    mask = (position < lengths[:, None])[..., None]
     peak = emissions.amax(-1, keepdim=True)
     weights = (emissions - peak).double().exp().masked_fill(~mask, 1.0)
     matrix = transitions.double().exp()
@@ -81,7 +81,7 @@ def _forward_backward(emissions: Tensor, transitions: Tensor, lengths: Tensor) -
     forward, backward = scaled[:, 0].transpose(0, 1), reverse(scaled[:, 1].transpose(0, 1), lengths)
     ahead = torch.nn.functional.pad((backward * mask)[:, 1:], (0, 0, 0, 1))
     behind = (ahead @ matrix.T).clamp(min=_TINY)
-    behind[torch.arange(len(lengths), device=lengths.device), lengths - 1] = 1.0
+    behind.masked_fill_((position == lengths[:, None] - 1)[..., None], 1.0)
     marginals = torch.nn.functional.normalize(forward * behind * mask, p=1, dim=-1, eps=_TINY)
     return Posterior((log_totals * mask).sum((1, 2)), marginals, matrix, ahead, behind)
 
@@ -128,7 +128,8 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
         allowed = (tags == torch.arange(self.num_tags, device=tags.device)) | (tags == UNKNOWN)
         allowed |= (tags == NOT_INSIDE) & ~self.inside
         both = torch.cat([emissions.masked_fill(~allowed, _FORBIDDEN), emissions])
-        agreeing, every = _LogNormaliser.apply(both, transitions, lengths.repeat(2)).chunk(2)
+        normalisers = _LogNormaliser.apply(both, transitions, lengths.repeat(2))  # type: ignore[no-untyped-call]
+        agreeing, every = normalisers.chunk(2)
         difference: Tensor = agreeing - every
         return difference.to(emissions.dtype)
 
@@ -153,7 +154,7 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
         return torch.cat(path[::-1], dim=1) * (torch.arange(len(path), device=stay.device) < lengths[:, None])
 
 
-def write_tags(spans: list[tuple[int, int, int]], reviewed: Any) -> Integers:
+def write_tags(spans: list[tuple[int, int, int]], reviewed: Booleans) -> Integers:
     """Tags for (first, last, label) spans, given which steps were reviewed. Of overlapping spans, the
     longest is written."""
     tags = np.where(reviewed, 0, UNKNOWN)

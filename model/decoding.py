@@ -7,21 +7,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spanloop.corpus import Document, Relation, Span
-from spanloop.model.candidates import Candidates
+from spanloop.model.candidates import NEGLIGIBLE, Candidates
 from spanloop.model.labels import Labels
-from spanloop.model.memory import Floats
-from spanloop.model.units import Integers, covering
-
-_NEGLIGIBLE = -5.0
+from spanloop.model.units import Floats, Integers, covering
 
 
 def sigmoid(logits: Floats) -> Floats:
-    return np.exp(-np.logaddexp(0, -logits))
+    probabilities: Floats = np.exp(-np.logaddexp(0, -logits))
+    return probabilities
 
 
 def _logit(probabilities: Floats) -> Floats:
     clipped = probabilities.clip(1e-6, 1 - 1e-6)
-    return np.log(clipped / (1 - clipped))
+    logits: Floats = np.log(clipped / (1 - clipped))
+    return logits
 
 
 @dataclass(frozen=True)
@@ -56,7 +55,7 @@ def likely_triples(candidates: Candidates, entities: Floats, labels: Labels) -> 
     signatures = labels.signature_ids
     direct, conditional = candidates.pair_evidence.transpose(1, 0, 2)
     near = candidates.gaps()[:, None] <= labels.reach
-    pair, signature = np.nonzero(((direct > _NEGLIGIBLE) & near)[:, signatures[:, 1]])
+    pair, signature = np.nonzero(((direct > NEGLIGIBLE) & near)[:, signatures[:, 1]])
     (head, tail), (head_type, relation, tail_type) = candidates.pairs[pair].T, signatures[signature].T
     both = entities[head, head_type] * entities[tail, tail_type]
     order = np.argsort(-both, kind="stable")

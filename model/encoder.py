@@ -19,7 +19,7 @@ from torch import Tensor, nn
 from spanloop.model.cache import STORED, VectorCache
 from spanloop.model.device import hardware, map_batches, on_device, pad, padded_length
 from spanloop.model.errors import EncoderError
-from spanloop.model.units import Chunk, cut_chunks
+from spanloop.model.units import Chunk, cut_chunks, encodable
 
 logger = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ ENGLISH = "FacebookAI/roberta-base"
 # The layers above them serve the pretraining task, add nothing here, and are not run.
 BANDS = ((6, 8), (8, 10))
 _MAX_TOKENS = 512
-_SURROGATE = regex.compile(r"\p{Cs}")
+
 _loading = threading.Lock()
 
 
@@ -62,8 +62,7 @@ class Encoder:
         self._encode(self.chunks("a"))  # what is no text encoder fails here, and not in the midst of training
 
     def chunks(self, text: str) -> list[Chunk]:
-        # A lone surrogate is valid in JSON and in Python, but the tokenizer refuses it.
-        encoding = self._tokenizer.encode(_SURROGATE.sub("\ufffd", text), add_special_tokens=False)
+        encoding = self._tokenizer.encode(encodable(text), add_special_tokens=False)
         ids = np.array(encoding.ids, dtype=np.int64)
         # SentencePiece has "</s>" among its ordinary pieces, where the tokenizer's own switch misses it.
         ids[np.isin(ids, [*self._prefix, *self._suffix, self._pad_id])] = self._unknown_id
@@ -100,7 +99,7 @@ class Encoder:
         starts, ends = ranges.split(1, dim=-1)
         positions = torch.arange(tokens.shape[1], device=tokens.device)
         weights = ((starts <= positions) & (positions < ends)) / (ends - starts).clamp(min=1)
-        return weights.to(tokens.dtype) @ tokens
+        return torch.bmm(weights.to(tokens.dtype), tokens)
 
     def vectors(self, chunks: Sequence[Chunk], cache: VectorCache | None = None) -> list[Tensor]:
         """[units, width] for each chunk, on the CPU, and rounded alike whether cached or not."""
@@ -153,7 +152,7 @@ def _fingerprint(transformer: nn.Module) -> str:
 
 
 def _plain_tokenizer(tokenizer: Any) -> Tokenizer:
-    plain: Any = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    plain: Tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
     plain.no_truncation()
     plain.no_padding()
     plain.encode_special_tokens = True  # a literal "[SEP]" is text

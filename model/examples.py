@@ -7,18 +7,16 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 import numpy as np
-from numpy.typing import NDArray
 
 from spanloop.corpus import Document
 from spanloop.corpus.formats.role_tags import TAIL, role_spans
 from spanloop.model.crf import write_tags
 from spanloop.model.labels import Labels
 from spanloop.model.memory import Hints
-from spanloop.model.units import Chunk, Integers, covering, form_of
+from spanloop.model.units import Booleans, Chunk, Integers, covering, form_of
 
 FORMS = 8192
 SHAPES = 64
-Booleans = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)
@@ -43,12 +41,12 @@ class Example:
 @lru_cache(maxsize=1 << 16)
 def _describe(unit: str) -> tuple[int, int]:
     kinds = (unit.isdigit(), unit.islower(), unit.istitle(), unit.isupper(), unit.isalpha(), True)
-    return zlib.crc32(form_of(unit).encode(errors="replace")) % FORMS, kinds.index(True)
+    return zlib.crc32(form_of(unit).encode()) % FORMS, kinds.index(True)
 
 
 def surface_of(chunk: Chunk) -> Integers:
     """What an encoder may hide: the exact spelling, case, spacing, and whether the words recur."""
-    surface = np.array([_describe(unit) for unit in chunk.units], dtype=np.int64)
+    surface = np.array([_describe(unit) for unit in chunk.units()], dtype=np.int64)
     _, bigrams, counts = np.unique(
         surface[:-1, 0] * FORMS + surface[1:, 0], return_inverse=True, return_counts=True
     )

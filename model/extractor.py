@@ -14,9 +14,9 @@ from spanloop.model.decoding import Calibration, decode, decode_links
 from spanloop.model.encoder import Encoder
 from spanloop.model.examples import Example, surface_of
 from spanloop.model.folder import read_folder, write_folder
-from spanloop.model.memory import Floats, Memory
+from spanloop.model.memory import Memory
 from spanloop.model.network import Network
-from spanloop.model.units import Chunk, Integers, covering, find_units
+from spanloop.model.units import Chunk, Floats, Integers, covering, find_units
 
 # Texts are read in blocks: large enough to sort into even batches, small enough to bound the memory.
 _BLOCK_CHARACTERS = 50_000
@@ -136,9 +136,10 @@ def _blocks(documents: Iterable[Document]) -> Iterator[list[Document]]:
 def _place(document: Document, chunks: Sequence[Chunk]) -> Iterator[Integers]:
     """For each chunk, the first and last unit of the document's spans that lie in it."""
     offsets = find_units(document.text)
-    places = sorted({covering(offsets, *span.stretch) for span in document.spans})
+    places = np.array(sorted({covering(offsets, *span.stretch) for span in document.spans}), dtype=np.int64)
     for chunk in chunks:
-        first, last = (local := np.array(places, dtype=np.int64) - chunk.first_unit).T
+        local = places - chunk.first_unit
+        first, last = local.T
         yield local[(first >= 0) & (first <= last) & (last < len(chunk))]
 
 

@@ -1,6 +1,7 @@
 """Models on disk: JSON and safetensors, and never a pickle."""
 
 import json
+import os
 import tempfile
 from collections import Counter
 from pathlib import Path
@@ -45,6 +46,11 @@ class _StoredMemory(BaseModel):
 
 def check_destination(path: Path) -> None:
     """Refuse a place where saving would destroy anything but a model."""
+    parent = next((folder for folder in path.resolve().parents if folder.exists()), path)
+    if os.path.ismount(path) or not (parent.is_dir() and os.access(parent, os.W_OK)):
+        raise ModelError(
+            f"{path} cannot be created or replaced; name a folder inside one that you can write to"
+        )
     if not path.exists():
         return
     if not path.is_dir():

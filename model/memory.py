@@ -10,13 +10,10 @@ from typing import Self
 
 import numpy as np
 from ahocorasick_rs import AhoCorasick
-from numpy.typing import NDArray
 
 from spanloop.corpus import Document
 from spanloop.model.labels import Labels
-from spanloop.model.units import Chunk, Integers, find_units, form_of
-
-Floats = NDArray[np.float32]
+from spanloop.model.units import Chunk, Floats, Integers, find_units, form_of
 
 
 def _spell(units: Iterable[str]) -> str:
@@ -96,13 +93,15 @@ class Memory:
     def hints(self, chunk: Chunk, *, leave_out: bool = False) -> Hints:
         """With `leave_out`, as if the chunk's text had not been learned."""
         total, own = self.counts, self._own[chunk.text] if leave_out else Counts()
-        spelled = _spell(chunk.units)
+        units = chunk.units()
+        spelled = _spell(units)
         unit_after = {0: 0}
         position = 0
-        for index, unit in enumerate(chunk.units, 1):
+        for index, unit in enumerate(units, 1):
             position += len(form_of(unit)) + 1
             unit_after[position] = index
-        spans, values = [], []
+        spans: list[tuple[int, int]] = []
+        values = []
         mentions: dict[int, list[int]] = defaultdict(list)
         for name, start, end in self._find(spelled):
             row = np.zeros(hint_width(self.labels), dtype=np.float32)

@@ -51,7 +51,7 @@ class Trainer:
         pretrained_rate: float = 0.0,
     ) -> None:
         self._module, self._loss, self._lengths, self._generator = module, loss, lengths, generator
-        self._weights = [*module.parameters(), *pretrained]
+        self._weights: list[Tensor] = [*module.parameters(), *pretrained]
         self._average = [weight.detach().clone() for weight in self._weights]
         # Muon suits the matrices inside a network, but not its tables or its narrow inputs and outputs.
         matrices = [
@@ -66,7 +66,7 @@ class Trainer:
         others = [
             weight for weight in module.parameters() if all(weight is not matrix for matrix in matrices)
         ]
-        groups = [{"params": others}, {"params": pretrained}]
+        groups = [{"params": others}, {"params": list(pretrained)}]
         self._optimisers = (
             Muon(matrices, weight_decay=DECAY),
             torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=DECAY, fused=True),
@@ -101,9 +101,10 @@ class Trainer:
         shrinking(partial(self._gradients, batch), len(batch))
         for optimiser in self._optimisers:
             self._scaler.unscale_(optimiser)
-        nn.utils.clip_grad_norm_(self._weights, 5.0, foreach=True)
-        for optimiser in self._optimisers:
-            self._scaler.step(optimiser)
+        # Clipping spreads a float16 overflow to all gradients, so both optimisers must sit it out.
+        if nn.utils.clip_grad_norm_(self._weights, 5.0, foreach=True).isfinite():
+            for optimiser in self._optimisers:
+                self._scaler.step(optimiser)
         self._scaler.update()
         with torch.no_grad():
             torch._foreach_lerp_(self._average, self._weights, 1 / min(horizon, 1 + self._steps / 5))
@@ -114,9 +115,13 @@ class Trainer:
         yield
         self._swap()
 
+    @torch.no_grad()
     def _swap(self) -> None:
+        # By copying, since cuDNN wants an LSTM's weights to stay where they are.
         for index, weight in enumerate(self._weights):
-            weight.data, self._average[index] = self._average[index], weight.data
+            current = weight.detach().clone()
+            weight.copy_(self._average[index])
+            self._average[index] = current
 
     def fit(
         self,
@@ -135,21 +140,20 @@ class Trainer:
         """
         one_pass = len(pack([self._lengths[i] for i in training], tokens=_BATCH_UNITS, size=self._batch_size))
         steps = min(max(one_pass, _EPOCH_STEPS[0]), _EPOCH_STEPS[1])
-        stretch = math.ceil(one_pass / steps)  # a large corpus still gets several whole passes
-        most = plan.most_epochs * math.ceil(stretch / 3) if held_out else plan.blind_epochs
+        per_pass = math.ceil(one_pass / steps)  # a large corpus still gets whole passes
+        fewest = max(plan.fewest_epochs, per_pass)
+        most = (plan.most_epochs if held_out else plan.blind_epochs) * math.ceil(per_pass / 2)
         total = (most + 1) * steps
         batches = self._batches(training)
         best, best_epoch, epoch = -math.inf, 0, 0
-        while epoch < most and (
-            not held_out or epoch < best_epoch + plan.patience or epoch < plan.fewest_epochs
-        ):
+        while epoch < most and (not held_out or epoch < best_epoch + plan.patience or epoch < fewest):
             self._module.train()
             for batch in islice(batches, steps):
                 self._step(batch, 1.0, 2 * steps)
                 progress(self._steps, total)
             epoch += 1
             self._module.eval()
-            if held_out and (epoch > plan.fewest_epochs - plan.patience or epoch == most):
+            if held_out and (epoch >= fewest - plan.patience or epoch == most):
                 with self._averaged():
                     score = merit()
                 logger.debug("Epoch %d: merit %.4f", epoch, score)

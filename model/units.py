@@ -8,13 +8,15 @@ byte tokens, or hold three Han characters in one.
 import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 import numpy as np
 import regex
 from numpy.typing import NDArray
 
 Integers = NDArray[np.int64]
+Floats = NDArray[np.float32]
+Booleans = NDArray[np.bool_]
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}"
 _UNIT = regex.compile(
@@ -31,10 +33,15 @@ def find_units(text: str) -> Integers:
     return np.array([match.span() for match in _UNIT.finditer(text)], dtype=np.int64).reshape(-1, 2)
 
 
+def encodable(text: str) -> str:
+    """A lone surrogate is valid in JSON and in Python, but native libraries refuse it. Offsets stay."""
+    return text.encode(errors="replace").decode()
+
+
 @lru_cache(maxsize=1 << 16)
 def form_of(unit: str) -> str:
     """The spelling of a unit, without differences of case or width."""
-    return "".join(unicodedata.normalize("NFKC", unit).casefold().split())
+    return "".join(unicodedata.normalize("NFKC", encodable(unit)).casefold().split())
 
 
 def covering(offsets: Integers, start: int, end: int) -> tuple[int, int]:
@@ -56,7 +63,6 @@ class Chunk:
     def __len__(self) -> int:
         return len(self.offsets)
 
-    @cached_property
     def units(self) -> list[str]:
         return [self.text[start:end] for start, end in self.offsets.tolist()]
 

@@ -8,9 +8,10 @@ import torch
 from spanloop.corpus.scoring import evaluate
 from spanloop.model import load, train
 from spanloop.model.crf import CRF
-from spanloop.model.device import map_batches
+from spanloop.model.device import Hardware, hardware, map_batches
 from spanloop.model.trainer import Plan, Trainer
 from tests.model.samples import sentences
+from tests.tiny_encoder import build_tiny_encoder
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -77,3 +78,32 @@ def test_a_gpu_trains_at_full_effort(encoder, tmp_path):
     assert model.effort == "full"
     assert next(model._network.parameters()).is_cuda
     assert evaluate(documents, model.predict(document.text for document in documents)).triples.f1 == 1
+
+
+def test_a_cpu_without_bfloat16_works_in_float32(tmp_path, monkeypatch):
+    documents = sentences()[:3]
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    hardware.cache_clear()
+    try:
+        encoder = build_tiny_encoder(tmp_path, [document.text for document in documents])
+        model = train(documents, encoder=str(encoder), effort="full")
+        assert model._encoder.transformer.dtype == torch.float32
+        assert evaluate(documents, model.predict(document.text for document in documents)).triples.f1 == 1
+    finally:
+        hardware.cache_clear()
+
+
+def test_a_float16_overflow_skips_the_step(monkeypatch):
+    monkeypatch.setattr(
+        "spanloop.model.trainer.hardware", lambda: Hardware(torch.device("cpu"), torch.float16)
+    )
+    line, factors = torch.nn.Linear(2, 2), iter([1.0, torch.inf])
+
+    def loss(indices):
+        return line.weight.square().sum() * next(factors, 1.0) + (line.bias - 1).square().sum()
+
+    trainer = Trainer(line, loss, [1] * 8, np.random.default_rng(0), rate=0.1)
+    trainer.fit(Plan(3, 3, 3, 1), range(8), [], lambda: 0.0, lambda done, total: None)
+    torch.testing.assert_close(line.bias.detach(), torch.ones(2), atol=0.1, rtol=0)
+    assert line.weight.abs().max() < 0.1

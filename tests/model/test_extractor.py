@@ -22,6 +22,7 @@ TEXTS = [document.text for document in sentences()]
 
 def test_predictions_carry_scores_and_review_nothing(extractor):
     empty, blank, predicted = extractor.predict(["", " \r\n\u200b", TEXTS[0]])
+    assert extractor.predict(["\ud83d\x00"])[0].text == "\ud83d\x00"
     assert (empty, blank) == (Document("1", ""), Document("2", " \r\n\u200b"))
     assert predicted.reviewed == ()
     assert [span.source for span in predicted.spans] == ["model", "model"]
