@@ -16,9 +16,16 @@ RANKED_ORDER = "Uncertainty sampling"
 DEFAULT_ORDER = "Sequential sampling"
 
 
-def is_ours(backend: Backend) -> bool:
-    """Label Studio keeps the version that a backend last reported."""
-    return backend.model_version.startswith(VERSION_PREFIX)
+def is_ours(backend: Backend, status: Status | None = None) -> bool:
+    """Label Studio keeps the version that a backend last reported. Under label-studio-ml it is not ours."""
+    hosted = status is not None and status.hosted_backend == backend.id
+    return hosted or backend.model_version.startswith(VERSION_PREFIX)
+
+
+def is_adopted(project: Project) -> bool:
+    return (
+        project.sampling == RANKED_ORDER and add_window_controls(project.label_config) == project.label_config
+    )
 
 
 def _webhooks(studio: Studio, project_id: int, backend: Backend) -> list[Any]:
@@ -81,11 +88,13 @@ def adopt(
     if not backend.title:
         raise SpanloopError("The backend has no title, and ranks need one. Name it under Settings > Model.")
     config = add_window_controls(project.label_config)
+    # An order that is ranked in a project with our controls is our own doing, from a lost data folder.
+    if project.sampling != RANKED_ORDER or (config != project.label_config and not status.settings_before):
+        status.settings_before["sampling"] = project.sampling
     if config != project.label_config:
         studio.update_project(project.id, label_config=config)
         logger.info("Project %d: added the hidden context control to the labeling config", project.id)
     if project.sampling != RANKED_ORDER:
-        status.settings_before["sampling"] = project.sampling
         studio.update_project(project.id, sampling=RANKED_ORDER)
         logger.info("Project %d: switched from %s to ranked order", project.id, project.sampling)
     if project.model_version != backend.title:
@@ -100,18 +109,22 @@ def adopt(
             with studio.calling(f"set the webhook's secret in project {project.id}"):
                 studio.sdk.webhooks.update(webhook.id, headers=headers | {WEBHOOK_HEADER: webhook_secret})
     status.rank_tag = backend.title
+    status.hosted_backend = None if is_ours(backend) else backend.id
 
 
 def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror) -> list[str]:
     """Undo what Label Studio allows, and say what was done. Annotations and their tasks stay."""
     done = []
-    for backend in filter(is_ours, studio.backends(project.id)):
+    ours = [backend for backend in studio.backends(project.id) if is_ours(backend, status)]
+    if not (ours or status.settings_before):
+        return []
+    for backend in ours:
         _remove_backend(studio, project.id, backend)
         done.append(f"Removed the backend '{backend.title}' and its webhook.")
     status.rank_tag, status.queued_from = None, ""
 
-    if project.sampling == RANKED_ORDER:
-        sampling = status.settings_before.pop("sampling", DEFAULT_ORDER)
+    sampling = status.settings_before.get("sampling", DEFAULT_ORDER)
+    if project.sampling == RANKED_ORDER != sampling:
         studio.update_project(project.id, sampling=sampling)
         done.append(f"Switched the task order back to {sampling}.")
 
@@ -124,7 +137,7 @@ def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror)
                 raise
             done.append(obstacle)
 
-    if version := status.settings_before.pop("model_version", None):
+    if version := status.settings_before.get("model_version"):
         restore(
             f"Pre-annotations come from '{version}' again.",
             f"The earlier predictions, '{version}', no longer exist.",
@@ -150,4 +163,5 @@ def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror)
         done.append(
             f"Took {len(unanswered)} unanswered windows out of the queue; they stay in the task table."
         )
+    status.settings_before = {}
     return done

@@ -13,6 +13,8 @@ logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
 _LONGEST_BACK_OFF = 300
+# When something has happened meanwhile: even a job that cannot train can refill the queue.
+_LONGEST_BACK_OFF_WITH_NEWS = 10
 
 
 class Dispatcher:
@@ -23,7 +25,7 @@ class Dispatcher:
         self._stopping = False
         self._thread = threading.Thread(target=self._run, name="dispatcher", daemon=True)
         self._failures: Counter[str] = Counter()
-        self._retry_at: dict[str, float] = {}
+        self._failed_at: dict[str, float] = {}
         self._poll_at: float | None = None
 
     def start(self) -> None:
@@ -57,7 +59,7 @@ class Dispatcher:
         # Label Studio never resends a webhook, and sends none for an edited task.
         if self._poll_at is None or now >= self._poll_at:
             for state in states:
-                if state.status().rank_tag is not None:
+                if state.status().rank_tag is not None and not state.requests("taken"):
                     state.request("catch-up" if self._poll_at is None else "check")
             self._poll_at = now + self._settings.poll_seconds
         for state in states:
@@ -68,15 +70,16 @@ class Dispatcher:
         uid, wanted, unfinished = state.uid, state.requests("wanted"), state.requests("taken")
         if not unfinished:
             self._failures.pop(uid, None)
-            self._retry_at.pop(uid, None)
+            self._failed_at.pop(uid, None)
         if not (wanted or unfinished) or self._runner.has_job(uid) or state.is_busy():
             return False
         # "Start Training" is how a person says that the cause has been mended.
         if unfinished and "train" not in wanted:
-            if uid not in self._retry_at:
+            if uid not in self._failed_at:
                 self._failures[uid] += 1
-                self._retry_at[uid] = now + min(2 ** self._failures[uid], _LONGEST_BACK_OFF)
-            if now < self._retry_at[uid]:
+                self._failed_at[uid] = now
+            longest = _LONGEST_BACK_OFF_WITH_NEWS if wanted else _LONGEST_BACK_OFF
+            if now < self._failed_at[uid] + min(2 ** self._failures[uid], longest):
                 return False
-        self._retry_at.pop(uid, None)
+        self._failed_at.pop(uid, None)
         return True

@@ -45,7 +45,16 @@ def _apply(known: Document, answer: Answer, notes: Counter[str]) -> Document:
     later = answer.document
     if not known.is_labelled:
         return later
-    later_spans, known_spans = set(later.spans), set(known.spans)
+    known_spans = set(known.spans)
+
+    def meant(span: Span) -> Span:
+        """A suggestion in the grey can be older than a person's label there, and then stands for it."""
+        if span not in answer.borrowed or span in known_spans:
+            return span
+        labelled = (old for old in known.spans if overlap(old.stretch, span.stretch))
+        return min(labelled, key=lambda old: (old.label != span.label, old.key), default=span)
+
+    later_spans = set(map(meant, later.spans))
     new_spans = later_spans - known_spans
 
     def fate_of(span: Span) -> Span | None:
@@ -53,7 +62,7 @@ def _apply(known: Document, answer: Answer, notes: Counter[str]) -> Document:
         if span in later_spans:
             return span
         if shown := answer.shown_as(span):
-            return shown
+            return meant(shown)
         if not later.touches_reviewed(*span.stretch):
             return span
         redrawn = (
@@ -65,7 +74,8 @@ def _apply(known: Document, answer: Answer, notes: Counter[str]) -> Document:
         return min(redrawn, key=lambda new: new.key, default=unrivalled)
 
     fate = {span: fate_of(span) for span in known.spans}
-    later_links, known_links = _links(later), _links(known)
+    later_links = [(meant(head), meant(tail), label) for head, tail, label in _links(later)]
+    known_links = _links(known)
     later_pairs = {frozenset(link[:2]) for link in later_links}
 
     def is_decided(head: Span, tail: Span) -> bool:

@@ -31,10 +31,15 @@ def tend(uid: str, settings: Settings | None = None) -> None:
     except Timeout:
         return  # The dispatcher sends another job when the running one ends.
     with lock:
-        requests = state.take_requests()
+        unfinished, requests = state.requests("taken"), state.take_requests()
         if not requests:
             return
         status = state.status()
+        if unfinished and status.error is None:
+            status.error = (
+                f"The last job was cut short while {status.activity}, and is being redone. "
+                "If that keeps happening, the machine may be short of memory."
+            )
         status.activity = "reading"
         try:
             state.reserve_room()

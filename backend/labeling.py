@@ -18,6 +18,7 @@ MAX_CONFIG_DEPTH = 100
 MAX_LABELS = 500
 CONTEXT_LABEL = "context"
 HINT_KEY = "window_hint"
+_WINDOW_KEYS = {HINT_KEY, "source_task", "window_start", "window_end"}
 
 # The editor's own pattern for a reference to task data.
 _VARIABLE = re.compile(r"\$[\w\[\].{}]+", re.ASCII)
@@ -56,6 +57,11 @@ class TextField:
 class LabelingConfig:
     fields: tuple[TextField, ...]
     relations: tuple[str, ...] = ()
+    # Data that other tags show. Label Studio refuses to import a task without it.
+    other_keys: frozenset[str] = frozenset()
+
+    def completed(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, **{key: "" for key in sorted(self.other_keys) if data.get(key) is None}}
 
     @property
     def field(self) -> TextField:
@@ -151,10 +157,15 @@ def parse_config(xml: str) -> LabelingConfig:
         _read_field(text, controls_of.pop(_attribute(text, "name"), []), hidden)
         for text in _tags(root, "text")
     ]
-    config = LabelingConfig(
-        tuple(field for field in fields if field.control_of and field.data_keys),
-        tuple(_values(root, "relation")),
-    )
+    fields = [field for field in fields if field.control_of and field.data_keys]
+    shown = (re.search(r"\$(\w+)(?![\w.\[])", tag.get("value", "")) for tag in root.iter() if tag.get("name"))
+    text_keys = {key for field in fields for key in field.data_keys}
+    other_keys = frozenset(match[1] for match in shown if match) - text_keys
+    config = LabelingConfig(tuple(fields), tuple(_values(root, "relation")), other_keys)
+    if reserved := text_keys & _WINDOW_KEYS:
+        raise LabelingConfigError(
+            f"Window tasks use the data key '{min(reserved)}'. Keep the text under another."
+        )
     if not config.fields:
         raise LabelingConfigError(
             "The labeling config needs a Text tag that shows task data, and a Labels tag with at least one "

@@ -25,7 +25,7 @@ from spanloop.backend.suggestions import store_suggestions
 from spanloop.backend.terms import TermStore
 from spanloop.corpus import SpanloopError
 from spanloop.dictionary import learn
-from spanloop.loop.round import Round, run_round
+from spanloop.loop.round import Round, open_texts, run_round
 from spanloop.loop.settings import MAX_TEXT_LENGTH
 
 if TYPE_CHECKING:
@@ -35,6 +35,7 @@ logger = logging.getLogger(__name__)
 
 # With fewer annotations than this, the dictionary and diverse sentences serve better than a model.
 FIRST_MODEL_AFTER = 10
+_LOOK_SECONDS = 5
 
 
 class ProjectJob:
@@ -59,19 +60,17 @@ class ProjectJob:
         self.config = parse_config(add_window_controls(project.label_config))
         self.terms = TermStore(state.folder)
         self._reported_at = 0.0
+        self._last_look, self._next_look = time.time(), time.monotonic() + _LOOK_SECONDS
 
     def is_connected(self, *, verify: bool) -> bool:
         """Whether the project still uses this backend. If so, put its settings right."""
         project, status = self.project, self.status
-        in_order = (
-            project.model_version == status.rank_tag
-            and project.sampling == connection.RANKED_ORDER
-            and parse_config(project.label_config) == self.config
-        )
-        if in_order and not verify:
+        if project.model_version == status.rank_tag and connection.is_adopted(project) and not verify:
             return True
         backends = self.studio.backends(project.id)
-        backend = next((one for one in backends if connection.is_ours(one) or self.registration.hosted), None)
+        backend = next(
+            (one for one in backends if connection.is_ours(one, status) or self.registration.hosted), None
+        )
         try:
             if backend:
                 connection.adopt(self.studio, project, backend, status, self.registration.webhook_secret)
@@ -84,35 +83,63 @@ class ProjectJob:
     def run(self, requests: set[Request]) -> None:
         status, options = self.status, self.options
         # Changing the project's overlap rewrites every task's, and leaves their times alone.
-        snapshot = self._read(everything="train" in requests or status.overlap != self.project.overlap)
+        snapshot = self._catch_up(everything="train" in requests or status.overlap != self.project.overlap)
         status.overlap = self.project.overlap
-        documents = [item.document for item in snapshot.pool.values() if item.document.is_labelled]
-        self.terms.replace_learned(learn(documents))
-        for task in snapshot.spent:
-            self.studio.set_overlap(task.id, 0)
 
-        has_spans = any(document.spans for document in documents)
+        has_spans = any(item.document.spans for item in snapshot.pool.values())
         if not has_spans:
             status.model = None  # Whatever it learned from has been deleted.
         damaged = "repair" in requests and status.model is not None and self._load_model() is None
-        changes = snapshot.changes_since(self._trained_on())
         outdated = status.model is not None and status.trained_under != self._training_digest()
-        # While the pool has more to give, refill before the last round's windows run out.
-        low = 0 if status.pool_exhausted else options.top_k // 4
+        # Not all waiting windows count: older ones are a reserve, chosen by an older model.
         fresh = {task.id for task in snapshot.waiting.values()} & set(status.ranked)
-        requeue = len(fresh) <= low or status.queued_from != self._queue_digest(snapshot)
+        requeue = self._is_low(len(fresh)) or status.queued_from != self._queue_digest(snapshot)
 
         if status.model is None:
             due = len(snapshot.annotations) >= min(FIRST_MODEL_AFTER, options.retrain_every)
         else:
+            changes = snapshot.changes_since(self._trained_on())
             due = changes >= options.retrain_every or (changes > 0 and (requeue or "catch-up" in requests))
-        retrain = has_spans and (due or outdated or damaged or "train" in requests)
+        if has_spans and (due or outdated or damaged or "train" in requests):
+            self._round(self._refill(snapshot), retrain=True)
+        elif requeue or "train" in requests:
+            self._round(snapshot, retrain=False)
 
-        if retrain and len(snapshot.waiting) <= low and snapshot.stop and not status.pool_exhausted:
-            # Training can take minutes, and annotators are about to run dry.
-            snapshot = self._round(snapshot, retrain=False)
-        if retrain or requeue or "train" in requests:
-            self._round(snapshot, retrain=retrain)
+    def _is_low(self, windows: int) -> bool:
+        """While the pool has more to give, refill before the queue is empty."""
+        return windows <= (0 if self.status.pool_exhausted else self.options.top_k // 4)
+
+    def _refill(self, snapshot: Snapshot) -> Snapshot:
+        """Training can take minutes, or fail. Until it ends, the model in service keeps the queue going."""
+        # Before the first queue there is no stop task, and Label Studio serves source tasks.
+        renamed = self.status.ranked_under != self.status.rank_tag
+        if snapshot.stop and (renamed or self._is_low(len(snapshot.waiting))):
+            return self._round(snapshot, retrain=False)
+        return snapshot
+
+    def _catch_up(self, *, everything: bool = False) -> Snapshot:
+        snapshot = self._read(everything=everything)
+        self.terms.replace_learned(
+            learn([item.document for item in snapshot.pool.values() if item.document.is_labelled])
+        )
+        self._publisher().park_spent(snapshot)
+        return snapshot
+
+    def _between_steps(self, stage: str, done: int, total: int) -> None:
+        """Report a retraining round's progress, and serve the annotations that arrive during it."""
+        self._report(stage, done, total)
+        if time.monotonic() < self._next_look or not self.state.was_requested_after("check", self._last_look):
+            return
+        started, self._last_look = time.monotonic(), time.time()
+        try:
+            self._refill(self._catch_up())
+        except SpanloopError as error:  # No reason to throw the training away.
+            logger.warning("Project %d: %s", self.project.id, error)
+        # Training keeps at least two thirds of the time.
+        self._next_look = time.monotonic() + max(_LOOK_SECONDS, 2 * (time.monotonic() - started))
+
+    def _publisher(self) -> Publisher:
+        return Publisher(self.studio, self.project, self.config, self.state, self.status)
 
     def _read(self, *, everything: bool = False) -> Snapshot:
         self.mirror.sync(self.studio, self.project.id, everything=everything)
@@ -154,13 +181,13 @@ class ProjectJob:
     def _round(self, snapshot: Snapshot, *, retrain: bool) -> Snapshot:
         started, status, settings = time.monotonic(), self.status, self.options
         pool = list(snapshot.pool.values())
-        short = [item for item in pool if len(item.document.text) <= MAX_TEXT_LENGTH]
-        snapshot.notes[f"texts over {MAX_TEXT_LENGTH:,} characters, not queued"] = len(pool) - len(short)
+        too_long = sum(len(item.document.text) > MAX_TEXT_LENGTH for item in pool)
+        snapshot.notes[f"texts over {MAX_TEXT_LENGTH:,} characters, not queued"] = too_long
         for note, count in (+snapshot.notes).items():
             if status.notes.get(note) != count:
                 logger.warning("Project %d: %d %s", self.project.id, count, note)
         status.notes = dict(+snapshot.notes)
-        if not retrain and not any(item.open_stretches() for item in short):
+        if not retrain and not open_texts(pool):
             status.pool_exhausted, status.queued_from = True, self._queue_digest(snapshot)
             return snapshot
         if status.model and status.trained_under == self._training_digest():
@@ -176,7 +203,7 @@ class ProjectJob:
             extractor=None if retrain else self._load_model(),
             seed=status.rounds,
             cache_dir=self.state.vectors,
-            progress=self._report,
+            progress=self._between_steps if retrain else self._report,
         )
         if retrain:
             self._put_in_service(outcome, snapshot)
@@ -219,7 +246,7 @@ class ProjectJob:
         self.project = self.studio.project(self.project.id)
         if not self.is_connected(verify=True):
             return snapshot
-        publisher = Publisher(self.studio, self.project, self.config.field, self.state, status)
+        publisher = self._publisher()
         latest = publisher.settle(self._read)
         publisher.publish(latest, still_open(outcome.asks, snapshot, latest), outcome.suggestions)
         status.rounds += 1

@@ -10,12 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from spanloop.backend.labeling import TextField
+from spanloop.backend.labeling import LabelingConfig
 from spanloop.backend.results import to_result
 from spanloop.backend.snapshot import Snapshot
 from spanloop.backend.state import ProjectState, Status
 from spanloop.backend.studio import Project, Studio, StudioError
-from spanloop.backend.tasks import BATCH_KEY, stop_data, window_data
+from spanloop.backend.tasks import BATCH_KEY, Task, stop_data, window_data
 from spanloop.corpus import Document
 from spanloop.corpus.document import overlap
 from spanloop.loop.asks import Ask
@@ -50,7 +50,7 @@ class Publisher:
 
     studio: Studio
     project: Project
-    field: TextField
+    config: LabelingConfig
     state: ProjectState
     status: Status
 
@@ -72,7 +72,7 @@ class Publisher:
             return []
         self.status.importing = True
         self.state.save_status(self.status)
-        tasks = [{"data": data | {BATCH_KEY: self.status.rank_tick}} for data in datas]
+        tasks = [{"data": self.config.completed(data) | {BATCH_KEY: self.status.rank_tick}} for data in datas]
         try:
             task_ids = self.studio.import_tasks(self.project.id, tasks)
         except StudioError as error:
@@ -86,6 +86,7 @@ class Publisher:
         """Rank the asks in order, creating a task for each that has none."""
         studio, status = self.studio, self.status
         status.rank_tick, status.ranked = max(int(time.time()), status.rank_tick + 1), []
+        asks, overtaken = self._make_room(snapshot, asks)
         if not asks:
             return
         existing = snapshot.parked | snapshot.waiting
@@ -105,15 +106,14 @@ class Publisher:
         else:
             new_ids, stop_id = self._import(datas), snapshot.stop.id
         task_ids |= zip(new, new_ids, strict=True)
-        if snapshot.stop is None or not snapshot.stop.is_parked:
-            studio.set_overlap(stop_id, 0)
+        studio.set_overlap(stop_id, 0)  # Every time: a recount can undo it without a trace.
 
         # The table view pre-fills from the rank, so the rank carries the suggestions too.
         ranks: list[dict[str, Any]] = [
             {
                 "task": task_ids[ask],
                 "score": rank_score(status.rank_tick, position),
-                "result": to_result(suggestions[ask.document_id], self.field, ask.window),
+                "result": to_result(suggestions[ask.document_id], self.config.field, ask.window),
             }
             for position, ask in enumerate(asks)
         ]
@@ -122,11 +122,33 @@ class Publisher:
             self.project.id, [rank | {"model_version": status.rank_tag} for rank in ranks]
         )
         status.ranked = [task_ids[ask] for ask in asks]
+        status.ranked_under = status.rank_tag
+        for task in overtaken:
+            studio.set_overlap(task.id, 0)
 
+    def _make_room(self, snapshot: Snapshot, asks: Sequence[Ask]) -> tuple[list[Ask], list[Task]]:
+        """Where an ask overlaps a waiting window, the window goes, unless someone has begun it."""
         asks_of: dict[str, list[Ask]] = {}
         for ask in asks:
             asks_of.setdefault(ask.document_id, []).append(ask)
-        for old, task in snapshot.waiting.items():
-            rivals = asks_of.get(old.document_id, ())
-            if old not in task_ids and any(overlap(old.window, ask.window) for ask in rivals):
-                studio.set_overlap(task.id, 0)
+        rivals = {
+            old: [
+                ask
+                for ask in asks_of.get(old.document_id, ())
+                if ask != old and overlap(old.window, ask.window)
+            ]
+            for old in snapshot.waiting
+        }
+        drafted = self.studio.drafted(self.project.id) if any(rivals.values()) else set()
+        dropped = {ask for old, task in snapshot.waiting.items() if task.id in drafted for ask in rivals[old]}
+        overtaken = [task for old, task in snapshot.waiting.items() if set(rivals[old]) - dropped]
+        return [ask for ask in asks if ask not in dropped], overtaken
+
+    def park_spent(self, snapshot: Snapshot) -> None:
+        """Stop serving windows that are no longer worth an answer. An open one can still be submitted."""
+        drafted = self.studio.drafted(self.project.id) if snapshot.spent else set()
+        for task in snapshot.spent:
+            if task.is_skipped or task.id not in drafted:
+                self.studio.set_overlap(task.id, 0)
+        if (stop := snapshot.stop) and (stop.is_labeled or not stop.is_parked):
+            self.studio.set_overlap(stop.id, 0)

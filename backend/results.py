@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
+from operator import eq
 from typing import Any
 
 from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig, TextField
@@ -20,6 +21,8 @@ class Answer:
 
     document: Document
     regions: Mapping[str, Sequence[Span]]  # by id, the untouched pre-annotations in the grey included
+    # Untouched pre-annotations in the grey that count only because a link ends on them.
+    borrowed: frozenset[Span]
 
     def shown_as(self, span: Span) -> Span | None:
         """What became of a person's earlier label, if it was on screen and was not deleted."""
@@ -78,20 +81,42 @@ def _strings(values: object) -> list[str]:
     return [value for value in values if isinstance(value, str) and value] if isinstance(values, list) else []
 
 
-def _read_spans(region: dict[str, Any], text: str, notes: Counter[str]) -> list[Span]:
+def _locate(text: str, start: int, end: int, quote: object, notes: Counter[str]) -> Stretch | None:
+    """Where a region is now. Editing a task moves the text under its annotations' offsets."""
+    found = text[start:end]
+    # The editor writes a line break in the quote as a backslash and an n.
+    if end <= len(text) and (not isinstance(quote, str) or quote in (found, found.replace("\n", "\\n"))):
+        return start, end
+    # Only a quote as long as its region is evidence against the offsets.
+    if isinstance(quote, str) and len(quote := quote.replace("\\n", "\n")) == end - start:
+        places = [place for place in (text.rfind(quote, 0, end), text.find(quote, start)) if place >= 0]
+        if places:
+            notes["spans whose text has moved (they moved with it)"] += 1
+            nearest = min(places, key=lambda place: abs(place - start))
+            return nearest, nearest + len(quote)
+        if 2 * sum(map(eq, quote, found)) < len(quote):
+            notes["spans whose text is no longer there, left out"] += 1
+            return None
+    if end > len(text):
+        notes["regions outside their text, left out"] += 1
+        return None
+    notes["spans whose text disagrees with their offsets (the offsets were kept)"] += 1
+    return start, end
+
+
+def _read_spans(region: dict[str, Any], text: str, notes: Counter[str]) -> list[Span] | None:
+    """None for a region that was drawn on some other text."""
     value = region.get("value")
     value = value if isinstance(value, dict) else {}
     start, end, labels = value.get("start"), value.get("end"), _strings(value.get("labels"))
     if not labels:
         notes["regions with no label, left out"] += 1
         return []
-    if type(start) is not int or type(end) is not int or not 0 <= start < end <= len(text):
+    if type(start) is not int or type(end) is not int or not 0 <= start < end:
         notes["regions outside their text, left out"] += 1
         return []
-    # The editor writes a line break in `text` as a backslash and an n.
-    if value.get("text") not in (None, text[start:end], text[start:end].replace("\n", "\\n")):
-        notes["spans whose text disagrees with their offsets (the offsets were kept)"] += 1
-    return [Span(start, end, label) for label in labels]
+    stretch = _locate(text, start, end, value.get("text"), notes)
+    return [Span(*stretch, label) for label in labels] if stretch else None
 
 
 def _is_untouched(region: dict[str, Any], span: Span) -> bool:
@@ -133,13 +158,17 @@ def read_answer(
     """
     spans_of: dict[str, list[Span]] = {}
     kept: set[Span] = set()
+    reviewed = asked.reviewed
     for region in result:
         if region.get("type") != "labels":
             continue
         if region.get("to_name") != field.name:
             spans_of.setdefault(str(region.get("id")), [])  # Another text's: not a missing end.
         elif field.context_control is None or region.get("from_name") != field.context_control:
-            for span in _read_spans(region, asked.text, notes):
+            spans = _read_spans(region, asked.text, notes)
+            if spans is None:
+                reviewed = ()  # Nobody has checked the text as it now stands.
+            for span in spans or ():
                 spans_of.setdefault(str(region.get("id")), []).append(span)
                 if asked.touches_reviewed(*span.stretch) or not _is_untouched(region, span):
                     kept.add(span)
@@ -150,7 +179,9 @@ def read_answer(
         if item.get("type") == "relation"
         for link in _read_links(item, spans_of, config.relations, notes)
     }
-    kept.update(end for head, tail, _ in links for end in (head, tail))
-    index_of = {span: index for index, span in enumerate(sorted(kept, key=lambda span: span.key))}
+    borrowed = frozenset(end for head, tail, _ in links for end in (head, tail)) - kept
+    index_of = {span: index for index, span in enumerate(sorted(kept | borrowed, key=lambda span: span.key))}
     relations = tuple(Relation(index_of[head], index_of[tail], label) for head, tail, label in links)
-    return Answer(replace(asked, spans=tuple(index_of), relations=relations), spans_of)
+    return Answer(
+        replace(asked, spans=tuple(index_of), relations=relations, reviewed=reviewed), spans_of, borrowed
+    )

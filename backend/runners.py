@@ -1,4 +1,4 @@
-"""Where jobs run: on RQ when there is a Redis, else in one child process."""
+"""Where jobs run: on RQ when there is a Redis, else in a child process."""
 
 import logging
 import multiprocessing
@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 QUEUE_NAME = "spanloop"
 JOB_TIMEOUT = 24 * 3600
+# A child starts only when the others are busy, so that one project's training holds up no other project.
+_CHILDREN = 3
 
 
 class Runner(Protocol):
@@ -73,7 +75,7 @@ class LocalRunner:
     @staticmethod
     def _new_pool() -> ProcessPoolExecutor:
         # Spawned, because a fork would inherit the server's threads and CUDA state.
-        return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), _start_child)
+        return ProcessPoolExecutor(_CHILDREN, multiprocessing.get_context("spawn"), _start_child)
 
     def has_job(self, uid: str) -> bool:
         return uid in self._jobs and not self._jobs[uid].done()

@@ -39,6 +39,9 @@ class Snapshot:
         for tasks in mirror.groups():
             snapshot.stop = snapshot.stop or next((task for task in tasks if task.is_stop), None)
             snapshot.batches.update(batch for task in tasks if type(batch := task.data.get(BATCH_KEY)) is int)
+            snapshot.notes["tasks that Label Studio fails to send (`export` names them)"] += tasks[
+                0
+            ].unreadable
             for folded in fold(tasks, config, snapshot.notes):
                 snapshot._add(folded, config)
         return snapshot
@@ -53,10 +56,8 @@ class Snapshot:
 
         if folded.source:
             self.sources[document.id] = folded.source
-            declined = tuple(asked_stretch(task, document.text) for task in folded.tasks if task.is_skipped)
-        else:
-            declined = ((0, len(document.text)),)
-        item = PoolText(document, declined)
+        declined = tuple(asked_stretch(task, document.text) for task in folded.tasks if task.is_skipped)
+        item = PoolText(document, declined, askable=folded.source is not None)
 
         waiting: list[Stretch] = []
         for task in folded.windows:
@@ -65,7 +66,11 @@ class Snapshot:
             start, end = window = asked_stretch(task, document.text)
             if task.is_parked:
                 self.parked[Ask(document.id, window)] = task
-            elif start == end or any(overlap(window, taken) for taken in (*item.closed, *waiting)):
+            elif (
+                not item.askable
+                or start == end
+                or any(overlap(window, taken) for taken in (*item.closed, *waiting))
+            ):
                 self.spent.append(task)
             else:
                 waiting.append(window)

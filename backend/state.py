@@ -60,14 +60,16 @@ class Status(BaseModel):
     title: str = ""
     # The backend's title, which rank predictions must carry. None while the project is not connected.
     rank_tag: str | None = None
+    hosted_backend: int | None = None
     # The project's settings before spanloop changed them.
     settings_before: dict[str, str] = {}
     model: ModelRecord | None = None
     history: list[ModelRecord] = []
     rounds: int = 0
-    # The last publication: its time, its tasks, and whether its import may still be under way.
+    # The last publication: its time, tasks and tag, and whether its import may still be under way.
     rank_tick: int = 0
     ranked: list[int] = []
+    ranked_under: str | None = None
     importing: bool = False
     overlap: int = 1
     # Digests of what the model in service was trained under, and the queue chosen from.
@@ -207,6 +209,10 @@ class ProjectState:
 
     def requests(self, stage: Literal["wanted", "taken"]) -> set[Request]:
         return {request for request in get_args(Request) if (self.folder / f"{request}.{stage}").exists()}
+
+    def was_requested_after(self, request: Request, moment: float) -> bool:
+        path = self.folder / f"{request}.wanted"
+        return path.exists() and path.stat().st_mtime > moment
 
     def has_work(self) -> bool:
         """Whether a job is running or asked for. A running job can ask for another, hence the second look."""

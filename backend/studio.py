@@ -1,6 +1,7 @@
 """The calls that spanloop makes to Label Studio's API. The SDK is slow to import: jobs and commands only."""
 
 import json
+import ssl
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,9 +20,10 @@ from spanloop.backend.tasks import Task
 from spanloop.corpus import SpanloopError
 
 PAGE_SIZE = 1000
+_MOST_UNREADABLE = 50  # in one page
 _RETRY_SECONDS = (1, 4)
 # `include` filters nested keys too, so it names those of annotations.
-_TASK_KEYS = "id,data,overlap,annotations,result,was_cancelled,updated_at"
+_TASK_KEYS = "id,data,overlap,is_labeled,annotations,result,was_cancelled,updated_at"
 # A failed import may still have landed, so it is never resent blindly; under load it can take a minute.
 _ONCE = RequestOptions(max_retries=0, timeout_in_seconds=600)
 
@@ -59,13 +61,20 @@ def _filter(column: str, operator: str, kind: str, value: object) -> dict[str, o
     return {"filter": f"filter:tasks:{column}", "operator": operator, "type": kind, "value": value}
 
 
+def _tasks_of(page: Any) -> list[Task]:
+    return [Task.model_validate(task, from_attributes=True) for task in page.tasks]
+
+
 class Studio:
     def __init__(self, url: str, token: str) -> None:
         self.url = url.rstrip("/")
+        # A redirect, or a proxy that was set for reaching the model hub, would take the token elsewhere.
+        http = httpx.Client(
+            follow_redirects=False, trust_env=False, verify=ssl.create_default_context(), timeout=120
+        )
         with self.calling("log in"):
-            # A redirect could take the token elsewhere.
             self.sdk = LabelStudio(
-                base_url=self.url, api_key=token, follow_redirects=False, timeout=120, max_retries=3
+                base_url=self.url, api_key=token, httpx_client=http, timeout=120, max_retries=3
             )
 
     @classmethod
@@ -146,12 +155,53 @@ class Studio:
             if changed_after:
                 moment = changed_after.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
                 filters.append(_filter("updated_at", "greater", "Datetime", moment))
-            page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include=_TASK_KEYS)
-            tasks = [Task.model_validate(task, from_attributes=True) for task in page.tasks]
+            try:
+                page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include=_TASK_KEYS)
+                tasks = _tasks_of(page)
+            except StudioError as error:
+                if error.status != 500:
+                    raise
+                page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include="id")
+                tasks, unreadable = [], 0
+                for task in self._salvage(project_id, filters, [task.id for task in page.tasks]):
+                    tasks.append(task)
+                    if (unreadable := unreadable + task.unreadable) > _MOST_UNREADABLE:
+                        raise error from None  # The fault is Label Studio's, not the tasks'.
             yield tasks
-            if len(tasks) >= page.total or not tasks:
+            if len(page.tasks) >= page.total or not page.tasks:
                 return
-            last_id = tasks[-1].id
+            last_id = page.tasks[-1].id
+
+    def _salvage(self, project_id: int, filters: list[dict[str, object]], ids: list[int]) -> Iterator[Task]:
+        """One task with a lone surrogate makes Label Studio fail its whole page. Halve until it is alone."""
+        middle = len(ids) // 2
+        for half in filter(None, (ids[:middle], ids[middle:])):
+            among = [
+                _filter("id", "greater", "Number", half[0] - 1),
+                _filter("id", "less", "Number", half[-1] + 1),
+            ]
+            # A task is given up only after failing twice by itself.
+            options = {
+                "page_size": PAGE_SIZE,
+                "request_options": RequestOptions(max_retries=int(len(half) == 1)),
+            }
+            try:
+                yield from _tasks_of(
+                    self._page(project_id, filters + among, "tasks:id", include=_TASK_KEYS, **options)
+                )
+            except StudioError as error:
+                if error.status != 500:
+                    raise
+                if len(half) == 1:
+                    yield Task(id=half[0], data={}, unreadable=True)
+                else:
+                    yield from self._salvage(project_id, filters, half)
+
+    def drafted(self, project_id: int) -> set[int]:
+        """The tasks that someone has begun or postponed. A draft does not change a task's time."""
+        has_draft = _filter("draft_exists", "equal", "Boolean", True)
+        page = self._page(project_id, [has_draft], "tasks:id", page_size=10 * PAGE_SIZE, include="id")
+        return {task.id for task in page.tasks}
 
     def import_tasks(self, project_id: int, tasks: Sequence[dict[str, Any]]) -> list[int]:
         with self.calling(f"add tasks to project {project_id}"):
@@ -173,9 +223,10 @@ class Studio:
             )
 
     def set_overlap(self, task_id: int, overlap: int) -> None:
+        """For a task with no submitted annotation. Any recount at overlap 0 has marked it as finished."""
         try:
             with self.calling(f"change task {task_id}"):
-                self.sdk.tasks.update(str(task_id), overlap=overlap)
+                self.sdk.tasks.update(str(task_id), overlap=overlap, is_labeled=False)
         except StudioError as error:
             if error.status != 404:  # Someone deleted it meanwhile.
                 raise

@@ -8,7 +8,7 @@ from pydantic import BaseModel, field_validator
 from spanloop.backend.labeling import HINT_KEY
 from spanloop.corpus import Stretch
 
-STOP_ASK = "stop"
+_STOP_NOTE = "End of the spanloop queue. Leave this task as it is."
 # Names the import that made a task, so that one whose answer was lost can be recognised.
 BATCH_KEY = "spanloop_batch"
 
@@ -36,6 +36,9 @@ class Task(BaseModel):
     data: dict[str, Any]
     annotations: list[Annotation] = []
     overlap: int = 1
+    is_labeled: bool | None = None
+    # Stands in for a task that Label Studio has, but fails to send.
+    unreadable: bool = False
 
     @property
     def window(self) -> Stretch | None:
@@ -51,7 +54,7 @@ class Task(BaseModel):
 
     @property
     def is_stop(self) -> bool:
-        return self.data.get("ask") == STOP_ASK and HINT_KEY in self.data
+        return self.data.get(HINT_KEY) == _STOP_NOTE
 
     @property
     def submitted(self) -> list[Annotation]:
@@ -72,24 +75,24 @@ def window_data(source: Task, text: str, window: Stretch) -> dict[str, Any]:
     """All of the source's data comes along, since the labeling config may show any of it."""
     start, end = window
     whole = end - start == len(text)
-    return source.data | {
+    return {
+        "ask": "window",  # A column of the user's own by this name keeps its value.
+        **source.data,
         "source_task": source.id,
         "window_start": start,
         "window_end": end,
-        "ask": "window",
         HINT_KEY: "Label the whole text." if whole else f"Label only: {text[start:end].strip()}",
     }
 
 
 def stop_data(source: Task) -> dict[str, Any]:
     """Data that the config accepts, because it has a source's shape, with none of the source's text."""
-    note = "End of the spanloop queue. Leave this task as it is."
 
     def blank(value: Any) -> Any:
         if isinstance(value, dict):
             return {key: blank(item) for key, item in value.items()}
         if isinstance(value, list):
             return []
-        return note if isinstance(value, str) else value
+        return _STOP_NOTE if isinstance(value, str) else value
 
-    return {**blank(source.data), "ask": STOP_ASK, HINT_KEY: note}
+    return {**blank(source.data), "ask": "stop", HINT_KEY: _STOP_NOTE}

@@ -57,7 +57,7 @@ def connect(project_id: int, backend_url: str | None, extra_params: str | None) 
     connection.add_backend(studio, project_id, url, settings, extra_params=extra_params)
 
     deadline = time.monotonic() + _ADOPTION_SECONDS
-    while studio.project(project_id).sampling != connection.RANKED_ORDER:
+    while not connection.is_adopted(studio.project(project_id)):
         if time.monotonic() > deadline:
             raise click.ClickException(
                 f"Project {project_id} is connected, but the backend has not set it up yet. "

@@ -31,7 +31,10 @@ def free_port(preferred: int = 0) -> int:
 def environment(variables: Mapping[str, str]) -> dict[str, str]:
     """The caller's own Label Studio, Redis and spanloop settings must not reach these processes."""
     theirs = ("LABEL_STUDIO_", "SPANLOOP_", "REDIS_", "DJANGO_", "POSTGRE_")
-    return {key: value for key, value in os.environ.items() if not key.startswith(theirs)} | dict(variables)
+    inherited = {key: value for key, value in os.environ.items() if not key.startswith(theirs)}
+    # Label Studio would otherwise send task text to the backend by way of the caller's proxy.
+    direct = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy") or os.environ.get("NO_PROXY")]))
+    return inherited | {"no_proxy": direct, "NO_PROXY": direct} | dict(variables)
 
 
 def _is_up(url: str) -> bool:

@@ -34,6 +34,8 @@ class PoolText:
     declined: tuple[Stretch, ...] = ()
     # Windows that are in the queue and not yet answered.
     waiting: tuple[Stretch, ...] = ()
+    # False for a text that is only learned from, because it has left the project.
+    askable: bool = True
 
     @property
     def closed(self) -> tuple[Stretch, ...]:
@@ -41,7 +43,7 @@ class PoolText:
 
     def open_stretches(self, *, besides: tuple[Stretch, ...] = ()) -> list[Stretch]:
         """What can still be asked, leaving out stretches of mere spaces and punctuation."""
-        text = self.document.text
+        text = self.document.text if self.askable else ""
         edges = [
             0,
             *(edge for stretch in join_stretches(self.closed + besides) for edge in stretch),

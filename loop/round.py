@@ -1,7 +1,7 @@
 """One round: learn from the labels, score the pool, and say what to ask next."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -26,13 +26,26 @@ class Round:
     suggestions: dict[str, Document]  # by document id, for all that is asked or waiting
 
 
+def open_texts(pool: Sequence[PoolText]) -> list[PoolText]:
+    """The texts with something left to ask. What was labelled or skipped in one copy is closed in all."""
+    copies_of: dict[str, list[PoolText]] = {}
+    for item in pool:
+        if len(item.document.text) <= MAX_TEXT_LENGTH:
+            copies_of.setdefault(item.document.text, []).append(item)
+    items = []
+    for copies in copies_of.values():
+        # The same copy every round, so that a text's labels end up in one document.
+        item = max(copies, key=lambda copy: (copy.askable, copy.document.is_labelled, bool(copy.waiting)))
+        if len(copies) > 1:
+            item = replace(item, declined=tuple(stretch for copy in copies for stretch in copy.closed))
+        if item.open_stretches():
+            items.append(item)
+    return items
+
+
 def _sample(pool: Sequence[PoolText], size: int, rng: np.random.Generator) -> list[PoolText]:
-    """The texts that this round looks at. Of several copies of a text, a round looks at one."""
-    by_text: dict[str, PoolText] = {}
-    for item in sorted(pool, key=lambda item: not item.waiting):
-        if len(item.document.text) <= MAX_TEXT_LENGTH and item.open_stretches():
-            by_text.setdefault(item.document.text, item)
-    items = list(by_text.values())
+    """The texts that this round looks at."""
+    items = sorted(open_texts(pool), key=lambda item: not item.waiting)
     if len(items) <= size:
         return items
     # Earlier picks are the best candidates known so far; they get up to half of the places.

@@ -51,6 +51,9 @@ def fold_groups(
     """A document for each labelled Text tag of each source task, and the tag that it came from."""
     for tasks in groups:
         where = f"task {tasks[0].source_id}"
+        if tasks[0].unreadable:
+            leave_out(where, "Label Studio fails to send it; it may hold half a surrogate pair", notes)
+            tasks = tasks[1:]
         counts: Counter[str] = Counter()
         _count_unreadable(tasks, config, counts)
         for field in config.fields:

@@ -5,7 +5,6 @@ So an import goes in passes: read the project, send what it lacks, until it lack
 """
 
 import hashlib
-import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -14,7 +13,7 @@ from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from spanloop.backend.fold import Folded, fold
-from spanloop.backend.labeling import HINT_KEY, LabelingConfig, parse_config
+from spanloop.backend.labeling import LabelingConfig, parse_config
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.tasks import window_data
 from spanloop.backend.transfer.to_tasks import annotation_result, config_xml, label_set, task_data, windows
@@ -104,15 +103,11 @@ class _Pass:
 
     def run(self, documents: Iterable[Document]) -> None:
         key = self.config.field.data_keys[0]
-        # Label Studio refuses a task that lacks the data of any other tag in the config.
-        blanks = dict.fromkeys(
-            set(re.findall(r"""["']\$(\w+)["']""", self.project.label_config)) - {HINT_KEY}, ""
-        )
         for position, (document, existing) in enumerate(self._matched(documents), 1):
             if existing is None:
                 self.result.added += 1
                 whole = document.is_labelled and document.is_fully_reviewed
-                self._add_task(blanks | task_data(document, key, position), document, annotated=whole)
+                self._add_task(task_data(document, key, position), document, annotated=whole)
             else:
                 self.result.present += 1
                 if document.is_labelled:
@@ -173,7 +168,9 @@ class _Pass:
     def _add_task(self, data: dict[str, Any], document: Document, *, annotated: bool) -> None:
         self.missing += 1
         result = annotation_result(document, self.config.field)
-        self._batch.append({"data": data, "annotations": [{"result": result}] if annotated else []})
+        self._batch.append(
+            {"data": self.config.completed(data), "annotations": [{"result": result}] if annotated else []}
+        )
         self._characters += len(document.text) + 300 * len(result)
         if len(self._batch) >= _BATCH_TASKS or self._characters >= _BATCH_CHARACTERS:
             self._flush()

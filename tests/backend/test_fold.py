@@ -4,6 +4,7 @@ from collections import Counter
 from dataclasses import replace
 from itertools import pairwise
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -134,3 +135,28 @@ def test_labels_stay_with_their_text_when_the_source_is_edited_or_deleted():
     assert (edited.id, edited.is_labelled) == ("1", False)
     assert (original.id, original.text, keys(original)) == ("1@1000", TEXT, {A})
     assert folded(window, source_text=None) == [replace(original, id="1")]
+
+
+def test_a_stale_suggestion_in_the_grey_does_not_undo_a_persons_correction():
+    corrected = (0, 3, "药物")
+    shown = Document(
+        "1", TEXT, (Span(*A, 0.9, "model"), Span(*B, 0.9, "model")), (Relation(0, 1, "治疗", 0.9),)
+    )
+    (document,) = folded(((0, 5), [region("a", *corrected)]), ((5, 10), as_submitted(shown, (5, 10))))
+    assert (keys(document), triples(document)) == ({corrected, B}, {(corrected, "治疗", B)})
+
+
+@pytest.mark.parametrize(
+    ("text", "names", "reviewed"),
+    [
+        ("老年" + TEXT, ["甲乙", "庚辛"], True),
+        (TEXT.replace("辛", "心"), ["甲乙", "庚心"], True),
+        (TEXT.replace("庚辛", ""), ["甲乙"], False),
+        ("全文改写过", [], False),
+    ],
+)
+def test_editing_an_annotated_task_invents_no_label(text, names, reviewed):
+    result = to_result(Document("1", TEXT, (Span(*A), Span(*B))), CONFIG.field)
+    (one,) = fold([Task(id=1, data={"body": text}, annotations=[{"result": result}])], CONFIG, Counter())
+    assert [one.document.name(span) for span in one.document.spans] == names
+    assert one.document.is_fully_reviewed == reviewed

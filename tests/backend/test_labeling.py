@@ -57,6 +57,7 @@ def test_text_is_what_the_editor_shows(value, data, text):
             '<View><Labels name="l" toName="t" value="$dynamic"/><Text name="t" value="$x"/></View>',
             "one Label",
         ),
+        (f'<View>{LABELS}<Text name="t" value="$window_hint"/></View>', "Keep the text under another"),
         ('<!DOCTYPE v [<!ENTITY a "b">]><View>&a;</View>', "DOCTYPE"),
         ("<View>" * 500 + "</View>" * 500, "deep"),
         ("<View>" + " " * 1_000_000 + "</View>", "characters long"),

@@ -105,3 +105,10 @@ def test_a_large_pool_is_sampled_afresh_and_keeps_its_best_candidates():
     asked(pool, second, seed=2, pool_size=20)
     assert len(first.seen) == len(second.seen) == 20
     assert "第150句" in first.seen and "第150句" in second.seen and set(first.seen) != set(second.seen)
+
+
+def test_what_is_closed_in_one_copy_of_a_text_is_not_asked_in_another():
+    text = "一二三四五六七八九"
+    gone = PoolText(Document("gone", text, reviewed=((0, 3),)), askable=False)
+    skipped = PoolText(Document("skipped", text), declined=((3, 6),))
+    assert asked([gone, *pool_of(text), skipped], Unsure(), min_window=3) == [("0", (6, 9))]

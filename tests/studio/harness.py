@@ -118,6 +118,7 @@ class Backend:
         command = [SPANLOOP, *map(str, arguments)]
         done = subprocess.run(command, env=environment(self.variables), capture_output=True, text=True)
         assert bool(done.returncode) == fails, done.stderr
+        self.messages = done.stderr
         return done.stderr if fails else done.stdout
 
     def connect(self, project_id, **options):

@@ -11,6 +11,7 @@ import time
 import zlib
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 
 import httpx
@@ -129,6 +130,8 @@ def test_a_killed_round_is_redone(project, backend, victim, stage, request, tmp_
 
     if victim == "server":
         backend.server.kill()
+        with suppress(ProcessLookupError):  # The system ends a frozen orphan by itself.
+            os.kill(job, signal.SIGCONT)
         wait_for(lambda: not project.state.is_busy(), "the job to follow its server")
         backend.start()
     elif victim == "worker":
@@ -140,8 +143,28 @@ def test_a_killed_round_is_redone(project, backend, victim, stage, request, tmp_
         assert project.predict() == serving
         os.kill(job, signal.SIGKILL)
     (tmp_path / "paused").unlink()
+    assert f"cut short while {stage}" in project.error()
     status = project.check_recovered(annotations=13)
     assert {path.name for path in (project.state.folder / "models").iterdir()} == {good, status.model.version}
+
+
+def test_the_queue_is_refilled_while_a_round_trains(project, backend, tmp_path):
+    backend.variables |= {"PYTHONPATH": str(Path(__file__).parent / "pause"), "PAUSE_FOLDER": str(tmp_path)}
+    project.start(top_k=4)
+    (tmp_path / "stage").write_text("training")
+    project.start_training()
+    job = int(
+        wait_for(lambda: (tmp_path / "paused").exists() and (tmp_path / "paused").read_text(), "training")
+    )
+    for _ in range(4):
+        project.answer_next()
+    assert project.site.next_task(project.id) is None
+    time.sleep(5)  # A training job looks up this often.
+    (tmp_path / "stage").write_text("saving")
+    os.kill(job, signal.SIGCONT)
+    wait_for(lambda: not (tmp_path / "stage").exists(), "the end of training")
+    assert window_of(project.site.next_task(project.id))
+    os.kill(job, signal.SIGCONT)
 
 
 @pytest.mark.parametrize(
@@ -180,8 +203,10 @@ def test_an_import_that_times_out_and_lands_later_is_not_sent_again(project):
     assert sum(map(is_import, project.proxy.calls)) == 1
 
 
-def test_a_redirect_is_not_followed(project):
+def test_the_token_follows_neither_a_redirect_nor_a_proxy_setting(project):
     elsewhere = Proxy(project.site.url)
+    elsewhere.fault = lambda call: HANG_UP
+    project.backend.variables |= {"http_proxy": elsewhere.url, "no_proxy": "", "NO_PROXY": ""}
     project.proxy.fault = lambda call: httpx.Response(307, headers={"Location": elsewhere.url + call.path})
     project.id = project.site.new_project(GOLD)
     project.backend.start().connect(project.id)

@@ -121,7 +121,7 @@ def test_skips_edits_deletions_and_the_end_of_the_queue(site, backend):
     backend.settled(project_id)
 
     skipped = site.next_task(project_id)
-    site.submit(skipped, [clinic.region("a", 0, 2, "药物")], was_cancelled=True)
+    skip = site.submit(skipped, [clinic.region("a", 0, 2, "药物")], was_cancelled=True)
     edited = site.answer(edited_task := site.next_task(project_id), gold)
     deleted = site.answer(deleted_task := site.next_task(project_id), gold)
     backend.settled(project_id)
@@ -148,6 +148,14 @@ def test_skips_edits_deletions_and_the_end_of_the_queue(site, backend):
     site.call("POST", f"ml/{backend_id}/train", {})
     assert backend.settled(project_id).model.annotations == 1
     assert skipped["data"]["body"] not in [task["data"]["body"] for task in ranked(site, project_id)]
+
+    # Taking the skip back opens its text again.
+    site.call("DELETE", f"annotations/{skip['id']}/")
+    served = set()
+    while backend.settled(project_id) and (task := site.next_task(project_id)):
+        served.add(task["data"]["body"])
+        site.answer(task, gold)
+    assert served == {skipped["data"]["body"], deleted_task["data"]["body"]}
 
 
 def test_two_projects_and_a_restart(site, backend):
@@ -223,3 +231,29 @@ def test_the_settings_form_alone_is_enough_and_explains_a_bad_config(site, backe
         "/api/ml/", json={"project": site.new_project(config=choices), "url": backend.url}
     )
     assert "needs a Text tag that shows task data, and a Labels tag" in refusal.text
+
+
+def test_a_text_column_named_ask_and_a_column_that_some_tasks_lack(site, backend):
+    config = clinic.CONFIG.replace("$body", "$ask")
+    project_id = site.new_project(config=config)
+    texts = {one.text for one in clinic.sentences(3)}
+    site.call("POST", f"projects/{project_id}/import", [{"ask": text} for text in texts])
+    with_ward = config.replace("<Relations>", '<Text name="ward" value="$ward"/><Relations>')
+    site.call("PATCH", f"projects/{project_id}", {"label_config": with_ward})
+    backend.start().connect(project_id)
+    assert backend.settled(project_id).rounds == 1
+    assert {task["data"]["ask"] for task in ranked(site, project_id)} == texts
+
+
+def test_a_window_that_someone_has_begun_keeps_its_place(site, backend):
+    gold = clinic.sentences(4)
+    project_id = site.new_project(gold[1:], labelled=gold[:1])
+    backend_id = backend.start().connect(project_id, min_window=5, max_window=8)
+    backend.settled(project_id)
+    begun, *others = ranked(site, project_id)
+    site.call("POST", f"tasks/{begun['id']}/drafts", {"result": [clinic.region("a", 0, 2, "药物")]})
+    site.call("POST", f"ml/{backend_id}/train", {})
+    backend.settled(project_id)
+    queue = ranked(site, project_id)
+    assert [task["id"] for task in queue if task["data"]["body"] == begun["data"]["body"]] == [begun["id"]]
+    assert not {task["id"] for task in others} & {task["id"] for task in queue}

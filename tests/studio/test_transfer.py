@@ -50,3 +50,17 @@ def test_labels_are_added_to_a_task_that_waits_for_them(site, backend, tmp_path)
     backend.run("import", tmp_path / "in.jsonl", "--project", project_id)
     assert clinic.triples(backend.export(project_id)[gold.text]) == clinic.triples(gold)
     assert len(site.tasks(project_id)) == 1
+
+
+def test_a_task_that_label_studio_cannot_send_is_named_and_stops_nothing(site, backend):
+    gold = clinic.sentences(5)
+    project_id = site.new_project(labelled=gold[:3])
+    broken = site.http.post(
+        f"/api/projects/{project_id}/import?return_task_ids=true",
+        content=json.dumps([{"body": body} for body in ("\ud83d", gold[3].text, gold[4].text)]),
+        headers={"Content-Type": "application/json"},
+    ).json()["task_ids"][0]
+    assert list(backend.export(project_id)) == [one.text for one in gold]
+    assert f"Left out task {broken}" in backend.messages
+    backend.start().connect(project_id)
+    assert backend.settled(project_id).waiting == 2

@@ -1,4 +1,4 @@
-"""On the PYTHONPATH of a backend under test: freezes its job at a chosen stage, for the test to kill.
+"""On the PYTHONPATH of a backend under test: freezes its job at a chosen stage, to be killed or continued.
 
 The test writes the stage to PAUSE_FOLDER/stage, and finds the job's process id in PAUSE_FOLDER/paused.
 PAUSE_FOLDER/job always holds the id of the latest job.
@@ -28,7 +28,7 @@ def watch(event, arguments):
     if (FOLDER / "stage").exists() and has_reached((FOLDER / "stage").read_text(), source, target):
         (FOLDER / "stage").unlink()
         (FOLDER / "paused").write_text(str(os.getpid()))
-        signal.pause()
+        os.kill(os.getpid(), signal.SIGSTOP)
 
 
 sys.addaudithook(watch)
