@@ -39,6 +39,9 @@ def _yield_to_annotators() -> None:
     """Label Studio often shares the machine, and its pages matter more than a round's speed."""
     if hasattr(os, "nice"):
         os.nice(5)
+    # torch's threads wait for each other at every step, so with one on a busy core all of them crawl.
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 def _start_child() -> None:
