@@ -236,7 +236,7 @@ class ProjectJob:
         status.history.append(record)
         self._report("publishing")
         write_atomically(self.state.trained_on_path, json.dumps(snapshot.annotations))
-        self.state.finish_requests("train")
+        self.state.finish_training()
 
     def _publish(self, outcome: Round, snapshot: Snapshot) -> Snapshot:
         status = self.status

@@ -226,6 +226,11 @@ class ProjectState:
             (self.folder / f"{request}.wanted").replace(self.folder / f"{request}.taken")
         return self.requests("taken")
 
-    def finish_requests(self, *only: Request) -> None:
-        for request in only or get_args(Request):
+    def finish_training(self) -> None:
+        """If the job now dies, the next one has only the publishing to redo."""
+        (self.folder / "check.taken").touch()
+        (self.folder / "train.taken").unlink(missing_ok=True)
+
+    def finish_requests(self) -> None:
+        for request in get_args(Request):
             (self.folder / f"{request}.taken").unlink(missing_ok=True)

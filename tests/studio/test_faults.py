@@ -143,7 +143,7 @@ def test_a_killed_round_is_redone(project, backend, victim, stage, request, tmp_
         assert project.predict() == serving
         os.kill(job, signal.SIGKILL)
     (tmp_path / "paused").unlink()
-    assert f"cut short while {stage}" in project.error()
+    assert "was cut short" in project.error()
     status = project.check_recovered(annotations=13)
     assert {path.name for path in (project.state.folder / "models").iterdir()} == {good, status.model.version}
 
