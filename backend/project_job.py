@@ -169,10 +169,12 @@ class ProjectJob:
     def _load_model(self) -> "Extractor | None":
         if self.status.model is None:
             return None
-        from spanloop.model import load
+        from spanloop.model import ModelFormatError, load
 
         try:
             return load(self.state.model_path(self.status.model.version), cache_dir=self.state.vectors)
+        except ModelFormatError:
+            raise  # Not damage: retraining would end up deleting it.
         except (SpanloopError, OSError) as error:
             logger.error("Project %d: the model cannot be loaded: %s", self.project.id, error)
             self.state.request("repair")

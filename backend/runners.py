@@ -93,9 +93,9 @@ class LocalRunner:
 
     def close(self) -> None:
         """A round that is cut short is redone at the next start."""
-        self._pool.shutdown(wait=False, cancel_futures=True)
         for child in multiprocessing.active_children():
-            child.terminate()
+            child.kill()
+        self._pool.shutdown(cancel_futures=True)
 
 
 def _open_queue(settings: Settings, *, socket_timeout: float | None) -> "Queue":

@@ -9,3 +9,7 @@ class ModelError(SpanloopError):
 
 class EncoderError(ModelError):
     """A pretrained encoder is missing or unusable."""
+
+
+class ModelFormatError(ModelError):
+    """A model is intact, but another version of spanloop wrote it."""

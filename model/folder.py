@@ -14,7 +14,7 @@ from torch import nn
 from spanloop.model.decoding import Calibration
 from spanloop.model.device import hardware
 from spanloop.model.encoder import Encoder, load_encoder
-from spanloop.model.errors import ModelError
+from spanloop.model.errors import ModelError, ModelFormatError
 from spanloop.model.labels import Labels
 from spanloop.model.memory import Counts, Memory
 from spanloop.model.network import Network
@@ -114,7 +114,7 @@ def read_folder(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
 def _read(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
     fields = json.loads((path / _MANIFEST).read_bytes())
     if fields["format"] != FORMAT:
-        raise ModelError(
+        raise ModelFormatError(
             f"the model in {path} has format {fields['format']!r}, and this spanloop reads format {FORMAT}; "
             "use the version that wrote it, or train it again"
         )
