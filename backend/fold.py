@@ -4,18 +4,19 @@ The rule for disagreements: the later annotation wins on all that lies within wh
 about. What reaches outside is kept, unless the later annotator redrew, relabelled or unlinked it.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from spanloop.backend.labeling import LabelingConfig, TextField
-from spanloop.backend.results import Answer, read_answer
+from spanloop.backend.results import Answer, read_answer, region_id
 from spanloop.backend.tasks import Task
 from spanloop.corpus import Document, Relation, Span, Stretch
 from spanloop.corpus.document import overlap
 
 CONFLICTS = "labels on which annotations disagree (the later one won)"
 
+_BLOCK = 64
 Link = tuple[Span, Span, str]
 
 
@@ -41,73 +42,119 @@ def _links(document: Document) -> list[Link]:
     return [(spans[link.head], spans[link.tail], link.label) for link in document.relations]
 
 
-def _apply(known: Document, answer: Answer, notes: Counter[str]) -> Document:
-    later = answer.document
-    if not known.is_labelled:
-        return later
-    known_spans = set(known.spans)
+class _Labels:
+    """A text's labels so far. An annotation costs time for what it touches, not for the whole text."""
 
-    def meant(span: Span) -> Span:
+    def __init__(self, text: str) -> None:
+        self._is_reviewed = bytearray(len(text))
+        self._reviewed: list[Stretch] = []
+        self._spans: dict[str, Span] = {}  # by the id under which Label Studio shows them
+        self._spans_in: defaultdict[int, set[Span]] = defaultdict(set)  # by block of text
+        self._links: dict[Link, None] = {}
+        self._links_of: defaultdict[Span, set[Link]] = defaultdict(set)
+
+    def _blocks(self, stretch: Stretch) -> list[set[Span]]:
+        return [self._spans_in[block] for block in range(stretch[0] // _BLOCK, stretch[1] // _BLOCK + 1)]
+
+    def _overlapping(self, stretch: Stretch) -> set[Span]:
+        return {span for block in self._blocks(stretch) for span in block if overlap(span.stretch, stretch)}
+
+    def _has(self, span: Span) -> bool:
+        return span in self._spans_in[span.start // _BLOCK]
+
+    def _was_reviewed(self, *spans: Span) -> bool:
+        return all(self._is_reviewed.find(0, *span.stretch) < 0 for span in spans)
+
+    def _meant(self, span: Span, answer: Answer) -> Span:
         """A suggestion in the grey can be older than a person's label there, and then stands for it."""
-        if span not in answer.borrowed or span in known_spans:
+        if span not in answer.borrowed or self._has(span):
             return span
-        labelled = (old for old in known.spans if overlap(old.stretch, span.stretch))
-        return min(labelled, key=lambda old: (old.label != span.label, old.key), default=span)
+        return min(
+            self._overlapping(span.stretch), key=lambda old: (old.label != span.label, old.key), default=span
+        )
 
-    later_spans = set(map(meant, later.spans))
-    new_spans = later_spans - known_spans
-
-    def fate_of(span: Span) -> Span | None:
-        """What an earlier span becomes: itself, its new form, or nothing."""
-        if span in later_spans:
-            return span
+    def _fate(self, span: Span, answer: Answer, new_spans: set[Span]) -> Span | None:
+        """An earlier span that the later annotation lacks stays, takes a new form, or goes."""
         if shown := answer.shown_as(span):
-            return meant(shown)
-        if not later.touches_reviewed(*span.stretch):
+            return self._meant(shown, answer)
+        if not answer.document.touches_reviewed(*span.stretch):
             return span
         redrawn = (
             new
             for new in new_spans
             if new.stretch == span.stretch or (new.label == span.label and overlap(new.stretch, span.stretch))
         )
-        unrivalled = None if later.within_reviewed(*span.stretch) else span
+        unrivalled = None if answer.document.within_reviewed(*span.stretch) else span
         return min(redrawn, key=lambda new: new.key, default=unrivalled)
 
-    fate = {span: fate_of(span) for span in known.spans}
-    later_links = [(meant(head), meant(tail), label) for head, tail, label in _links(later)]
-    known_links = _links(known)
-    later_pairs = {frozenset(link[:2]) for link in later_links}
+    def apply(self, answer: Answer) -> int:
+        """Take in a later annotation. Returns the number of labels on which it disagrees."""
+        later = answer.document
+        spans = {self._meant(span, answer) for span in later.spans}
+        links = [
+            (self._meant(head, answer), self._meant(tail, answer), label)
+            for head, tail, label in _links(later)
+        ]
+        new_spans = {span for span in spans if not self._has(span)}
+        touched = {self._spans[name] for name in answer.regions if name in self._spans} | (spans - new_spans)
+        touched.update(*map(self._overlapping, later.reviewed))
+        fate = {span: self._fate(span, answer, new_spans) for span in touched - spans}
+        linked_pairs = {frozenset(link[:2]) for link in links}
 
-    def is_decided(head: Span, tail: Span) -> bool:
-        ends = head, tail
-        on_screen = all(map(answer.shown_as, ends))
-        return (
-            frozenset(ends) in later_pairs
-            or all(later.within_reviewed(*end.stretch) for end in ends)
-            or (on_screen and any(later.touches_reviewed(*end.stretch) for end in ends))
+        def is_decided(*ends: Span) -> bool:
+            return (
+                frozenset(ends) in linked_pairs
+                or all(later.within_reviewed(*end.stretch) for end in ends)
+                or (
+                    all(map(answer.shown_as, ends))
+                    and any(later.touches_reviewed(*end.stretch) for end in ends)
+                )
+            )
+
+        conflicts = sum(map(self._was_reviewed, new_spans - set(fate.values())))
+        conflicts += sum(link not in self._links and self._was_reviewed(*link[:2]) for link in links)
+        old_links = {link for span in touched for link in self._links_of[span]}
+        for old_head, old_tail, label in sorted(
+            old_links, key=lambda link: (link[0].key, link[1].key, link[2])
+        ):
+            head, tail = fate.get(old_head, old_head), fate.get(old_tail, old_tail)
+            if head and tail and not is_decided(head, tail):
+                links.append((head, tail, label))
+        spans.update(filter(None, fate.values()))
+        gone_spans, gone_links = touched - spans, old_links - set(links)
+        self._change(gone_spans, gone_links, spans, links)
+        for start, end in later.reviewed:
+            self._is_reviewed[start:end] = b"\1" * (end - start)
+        self._reviewed += later.reviewed
+        return conflicts + len(gone_spans) + len(gone_links)
+
+    def _change(
+        self, gone_spans: set[Span], gone_links: set[Link], spans: set[Span], links: list[Link]
+    ) -> None:
+        for link in gone_links:
+            del self._links[link]
+            for end in link[:2]:
+                self._links_of[end].discard(link)
+        for span in gone_spans:
+            self._spans.pop(region_id(span, suggested=False), None)
+            for block in self._blocks(span.stretch):
+                block.discard(span)
+        for span in spans:
+            self._spans[region_id(span, suggested=False)] = span
+            for block in self._blocks(span.stretch):
+                block.add(span)
+        for link in links:
+            self._links[link] = None
+            for end in link[:2]:
+                self._links_of[end].add(link)
+
+    def document(self, name: str, text: str) -> Document:
+        spans = sorted(set().union(*self._spans_in.values()), key=lambda span: span.key)
+        index_of = {span: index for index, span in enumerate(spans)}
+        relations = tuple(
+            Relation(index_of[head], index_of[tail], label) for head, tail, label in self._links
         )
-
-    links = dict.fromkeys(
-        (head, tail, label)
-        for old_head, old_tail, label in known_links
-        if (head := fate[old_head]) and (tail := fate[old_tail]) and not is_decided(head, tail)
-    ) | dict.fromkeys(later_links)
-    spans = later_spans | {span for span in fate.values() if span}
-
-    conflicts = len(known_spans - spans) + len(set(known_links) - set(links))
-    conflicts += sum(known.within_reviewed(*span.stretch) for span in new_spans - set(fate.values()))
-    conflicts += sum(
-        known.within_reviewed(*head.stretch) and known.within_reviewed(*tail.stretch)
-        for head, tail, _ in set(later_links) - set(known_links)
-    )
-    if conflicts:
-        notes[CONFLICTS] += conflicts
-
-    index_of = {span: index for index, span in enumerate(sorted(spans, key=lambda span: span.key))}
-    relations = tuple(Relation(index_of[head], index_of[tail], label) for head, tail, label in links)
-    return replace(
-        known, spans=tuple(index_of), relations=relations, reviewed=known.reviewed + later.reviewed
-    )
+        return Document(name, text, tuple(spans), relations, tuple(self._reviewed))
 
 
 def fold(
@@ -127,13 +174,16 @@ def fold(
     folded: list[Folded] = []
     for text, group in tasks_by_text.items():
         name = f"{group[0].source_id}@{group[0].id}" if folded else str(group[0].source_id)
-        document = Document(name, text)
+        labels = _Labels(text)
         submissions = [(annotation, task) for task in group for annotation in task.submitted]
         for annotation, task in sorted(submissions, key=lambda pair: (pair[0].updated_at, pair[0].id)):
             # A window asks nothing about the task's other texts.
             stretches = () if task.window and field != config.field else (asked_stretch(task, text),)
             asked = Document(name, text, reviewed=stretches)
-            document = _apply(document, read_answer(annotation.result, asked, config, field, notes), notes)
+            if conflicts := labels.apply(read_answer(annotation.result, asked, config, field, notes)):
+                notes[CONFLICTS] += conflicts
         source = None if group[0].window else group[0]
-        folded.append(Folded(document, source, tuple(task for task in group if task.window)))
+        folded.append(
+            Folded(labels.document(name, text), source, tuple(task for task in group if task.window))
+        )
     return folded

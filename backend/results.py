@@ -13,6 +13,8 @@ from spanloop.corpus import Document, Relation, Span, Stretch
 from spanloop.corpus.document import overlap
 
 Result = list[dict[str, Any]]
+# How far around a window entities are shown, to link to. All of a long text's would clog the editor.
+_NEAR = 300
 
 
 @dataclass(frozen=True)
@@ -26,10 +28,10 @@ class Answer:
 
     def shown_as(self, span: Span) -> Span | None:
         """What became of a person's earlier label, if it was on screen and was not deleted."""
-        return next(iter(self.regions.get(_region_id(span, suggested=False), ())), None)
+        return next(iter(self.regions.get(region_id(span, suggested=False), ())), None)
 
 
-def _region_id(span: Span, *, suggested: bool) -> str:
+def region_id(span: Span, *, suggested: bool) -> str:
     """Ids survive a submit, so they record what was shown, and whether a person had labelled it."""
     label = zlib.crc32(span.label.encode(errors="replace"))
     return f"{'s' if suggested else 'p'}{span.start}-{span.end}-{label:x}"
@@ -41,13 +43,26 @@ def _region(text: str, stretch: Stretch, label: str, control: str, field: TextFi
     return {"from_name": control, "to_name": field.name, "type": "labels", "value": value}
 
 
+def _around(document: Document, window: Stretch) -> Document:
+    touching = {index for index, span in enumerate(document.spans) if overlap(span.stretch, window)}
+    relations = tuple(one for one in document.relations if one.head in touching or one.tail in touching)
+    linked = {end for one in relations for end in (one.head, one.tail)}
+    near = window[0] - _NEAR, window[1] + _NEAR
+    spans = (
+        span for index, span in enumerate(document.spans) if index in linked or overlap(span.stretch, near)
+    )
+    return replace(document, relations=relations).with_spans(spans)
+
+
 def to_result(document: Document, field: TextField, window: Stretch | None = None) -> Result:
-    """Show a document. With a window, grey the rest and leave out the links that do not touch it."""
-    ids = [_region_id(span, suggested=span.source is not None) for span in document.spans]
+    """Show a document. With a window, grey the rest and leave out what is not near it or linked to it."""
+    if window:
+        document = _around(document, window)
+    ids = [region_id(span, suggested=span.source is not None) for span in document.spans]
     result: Result = []
-    for region_id, span in dict(zip(ids, document.spans, strict=True)).items():
+    for name, span in dict(zip(ids, document.spans, strict=True)).items():
         region = _region(document.text, span.stretch, span.label, field.control_of[span.label], field)
-        region["id"] = region_id
+        region["id"] = name
         if span.score is not None:
             region["score"] = round(span.score, 4)
         if span.source == "dictionary":
@@ -64,9 +79,7 @@ def to_result(document: Document, field: TextField, window: Stretch | None = Non
     # The editor drops a second relation on a pair, so one relation carries all of the pair's labels.
     labels_of: dict[tuple[str, str], list[str]] = {}
     for relation in document.relations:
-        ends = document.spans[relation.head], document.spans[relation.tail]
-        if window is None or any(overlap(end.stretch, window) for end in ends):
-            labels_of.setdefault((ids[relation.head], ids[relation.tail]), []).append(relation.label)
+        labels_of.setdefault((ids[relation.head], ids[relation.tail]), []).append(relation.label)
     for (head, tail), labels in labels_of.items():
         two_way = head != tail and set(labels) == set(labels_of.get((tail, head), ()))
         if not two_way or head < tail:
@@ -123,7 +136,7 @@ def _is_untouched(region: dict[str, Any], span: Span) -> bool:
     """Whether a region is a pre-annotation as shown. Results that skipped the editor have no origin."""
     if region.get("origin") is not None:
         return bool(region["origin"] == "prediction")
-    return region.get("id") in (_region_id(span, suggested=True), _region_id(span, suggested=False))
+    return region.get("id") in (region_id(span, suggested=True), region_id(span, suggested=False))
 
 
 def _read_links(

@@ -91,6 +91,17 @@ def test_links_that_do_not_touch_the_window_are_not_shown():
     assert all(item["type"] == "labels" for item in to_result(shown, CONFIG.field, (5, 10)))
 
 
+def test_a_long_text_shows_only_what_is_near_its_window_or_linked_to_it():
+    spans = tuple(Span(start, start + 2, "药物") for start in range(0, 2000, 200))
+    result = to_result(Document("1", TEXT * 100, spans, (Relation(5, 0, "治疗"),)), CONFIG.field, (995, 1010))
+    assert [item["value"]["start"] for item in result if item.get("from_name") == "kinds"] == [
+        0,
+        800,
+        1000,
+        1200,
+    ]
+
+
 def test_arrows_and_what_cannot_be_read():
     ends = [region("a", *A), region("b", *B), region("c", *C)]
     links = [link("a", "b", "治疗", direction="left"), link("a", "c", "引起", direction="bi")]
