@@ -1,6 +1,6 @@
 """Run the network on chunks, and gather for a whole text the evidence for each likely span and pair."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from spanloop.corpus.formats.role_tags import HEAD, TAIL, pair_roles
 from spanloop.model.batches import make_batch
 from spanloop.model.crf import read_tags
 from spanloop.model.device import map_batches, on_device, pad, pad_vectors
+from spanloop.model.encoder import Encoder
 from spanloop.model.examples import Example
 from spanloop.model.network import IMPOSSIBLE, Network, likeliest
 from spanloop.model.units import Booleans, Chunk, Floats, Integers
@@ -18,6 +19,14 @@ from spanloop.model.units import Booleans, Chunk, Floats, Integers
 NEGLIGIBLE = -5.0  # a logit
 _PAIRS_AT_ONCE = 1 << 14
 _CRF_FLOOR = 1e-3  # the CRF cannot express a nested span, so its "no" must not be final
+
+
+@dataclass(frozen=True)
+class Reader:
+    """An encoder and its heads. A model has a frozen one and, after full effort, a tuned one too."""
+
+    encoder: Encoder
+    network: Network
 
 
 @dataclass(frozen=True)
@@ -38,11 +47,11 @@ class Candidates:
         return gaps
 
 
-def _propose(network: Network, pointer: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
+def _propose(pointer: Tensor, lengths: Tensor) -> tuple[Tensor, Tensor]:
     """The [rows, spans, 2] places of the likely spans, best first, and how many each row has."""
     places, logits = likeliest(pointer, 8 + pointer.shape[1] // 2)
     # Each row has its own limit, so that its neighbours in the batch do not matter.
-    counts = torch.minimum(network.worth_pairing(logits).sum(1), 8 + lengths // 2)
+    counts = torch.minimum(Network.worth_pairing(logits).sum(1), 8 + lengths // 2)
     return places[:, : int(counts.max())], counts
 
 
@@ -63,38 +72,55 @@ def _read_roles(network: Network, states: Tensor, lengths: Tensor) -> tuple[list
     return [spans[:, :2] for spans in found], evidence
 
 
+def _mean(tensors: Iterable[Tensor]) -> Tensor:
+    return torch.stack(list(tensors)).mean(0)
+
+
 @torch.no_grad()
 def _read_batch(
-    network: Network, examples: Sequence[Example], vectors: Sequence[Tensor], given: Sequence[Integers] | None
+    networks: Sequence[Network],
+    examples: Sequence[Example],
+    vectors: Sequence[Tensor],
+    given: Sequence[Integers] | None,
 ) -> list[Candidates]:
-    batch = make_batch(examples, network.relations)
-    states = network.read(pad_vectors(vectors), batch)
-    pointer = network.point(states, batch.lengths)
+    relations = networks[0].relations
+    batch = make_batch(examples, relations)
+    readers = [
+        (network, network.read(own, batch))
+        for network, own in zip(networks, pad_vectors(vectors).chunk(len(networks), dim=-1), strict=True)
+    ]
+    pointer = _mean(network.point(states, batch.lengths) for network, states in readers)
     pair_evidence = None
-    if given is None and network.tags_roles:
-        given, pair_evidence = _read_roles(network, states, batch.lengths)
+    if given is None and networks[-1].tags_roles:
+        given, pair_evidence = _read_roles(*readers[-1], batch.lengths)
     if given is None:
-        places, counts = _propose(network, pointer, batch.lengths)
+        places, counts = _propose(pointer, batch.lengths)
     else:
         places, counts = pad(given), on_device(np.array([len(spans) for spans in given]))
     first, last = places.unbind(-1)
-    spans = network.describe(states, batch, places)
-    posterior = network.crf.posterior(network.emissions(states), batch.lengths)
-    from_crf = posterior.span_probabilities(first, last).logit(_CRF_FLOOR).float()
+    described = [(network, states, network.describe(states, batch, places)) for network, states in readers]
+    posteriors = [
+        network.crf.posterior(network.emissions(states), batch.lengths) for network, states in readers
+    ]
+    tags = _mean(posterior.marginals.float() for posterior in posteriors)
+    from_crf = _mean(each.span_probabilities(first, last).logit(_CRF_FLOOR).float() for each in posteriors)
     from_pointer = pointer.flatten(1).gather(1, first * pointer.shape[1] + last)[..., None]
-    evidence = torch.stack([spans.types, from_pointer.expand_as(from_crf), from_crf], dim=-1)
+    from_types = _mean(spans.types for _, _, spans in described)
+    evidence = torch.stack([from_types, from_pointer.expand_as(from_crf), from_crf], dim=-1)
 
     kept = torch.arange(places.shape[1], device=counts.device) < counts[:, None]
-    pairs = (kept[:, :, None] & kept[:, None, :] & bool(network.relations)).nonzero()
+    pairs = (kept[:, :, None] & kept[:, None, :] & bool(relations)).nonzero()
     marginals, span_places, span_evidence, sizes, pair_places = (
-        tensor.cpu().numpy() for tensor in (posterior.marginals.float(), places, evidence, counts, pairs)
+        tensor.cpu().numpy() for tensor in (tags, places, evidence, counts, pairs)
     )
     bounds = np.searchsorted(pair_places[:, 0], np.arange(1, len(examples)))
     if pair_evidence is None:
         logits = [
-            network.relate(states, batch, spans, part) for part in pairs.split(_PAIRS_AT_ONCE) if len(part)
+            _mean(network.relate(states, batch, spans, part) for network, states, spans in described)
+            for part in pairs.split(_PAIRS_AT_ONCE)
+            if len(part)
         ]
-        joined = torch.cat([states.new_zeros(0, 2, network.relations), *logits])
+        joined = torch.cat([pointer.new_zeros(0, 2, relations), *logits])
         pair_evidence = np.split(joined.cpu().numpy(), bounds)
     results = []
     for row, own_pairs in enumerate(np.split(pair_places, bounds)):
@@ -113,18 +139,26 @@ def _read_batch(
 
 
 def read_chunks(
-    network: Network,
+    networks: Sequence[Network],
     examples: Sequence[Example],
     vectors: Sequence[Tensor],
     given: Sequence[Integers] | None = None,
 ) -> list[Candidates]:
-    """The candidates of each example: its likely spans, or the `given` [spans, 2], and their likely pairs."""
+    """The candidates of each example: its likely spans, or the `given` [spans, 2], and their likely pairs.
+
+    Several networks vote by their mean. Their vectors stand side by side, as from `side_by_side`.
+    """
 
     def read(indices: Sequence[int]) -> list[Candidates]:
         spans = None if given is None else [given[index] for index in indices]
-        return _read_batch(network, [examples[i] for i in indices], [vectors[i] for i in indices], spans)
+        return _read_batch(networks, [examples[i] for i in indices], [vectors[i] for i in indices], spans)
 
     return map_batches(read, range(len(examples)), [len(example.chunk) for example in examples])
+
+
+def side_by_side(vectors: Iterable[Sequence[Tensor]]) -> list[Tensor]:
+    """Join each chunk's vectors from several encoders."""
+    return [torch.cat(parts, dim=-1) for parts in zip(*vectors, strict=True)]
 
 
 def _owns(chunks: Sequence[Chunk], index: int, first: Integers, last: Integers) -> Booleans:

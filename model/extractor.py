@@ -9,13 +9,11 @@ import numpy as np
 
 from spanloop.corpus import Document, Schema
 from spanloop.model.cache import VectorCache
-from spanloop.model.candidates import Candidates, join_chunks, read_chunks
+from spanloop.model.candidates import Candidates, Reader, join_chunks, read_chunks, side_by_side
 from spanloop.model.decoding import Calibration, decode, decode_links
-from spanloop.model.encoder import Encoder
 from spanloop.model.examples import Example, surface_of
 from spanloop.model.folder import read_folder, write_folder
 from spanloop.model.memory import Memory
-from spanloop.model.network import Network
 from spanloop.model.units import Chunk, Floats, Integers, covering, find_units
 
 # Texts are read in blocks: large enough to sort into even batches, small enough to bound the memory.
@@ -35,13 +33,13 @@ class Extractor:
 
     def __init__(
         self,
-        encoder: Encoder,
-        network: Network,
+        readers: Sequence[Reader],
         memory: Memory,
         calibration: Calibration,
         cache: VectorCache | None = None,
     ) -> None:
-        self._encoder, self._network, self._memory = encoder, network.eval(), memory
+        self._readers, self._encoder, self._memory = readers, readers[0].encoder, memory
+        self._networks = [reader.network.eval() for reader in readers]
         self._labels, self._calibration, self._cache = memory.labels, calibration, cache
 
     @property
@@ -54,11 +52,11 @@ class Extractor:
 
     @property
     def effort(self) -> str:
-        return "quick" if self._encoder.tuned_from is None else "full"
+        return "quick" if len(self._readers) == 1 else "full"
 
     def save(self, path: Path | str) -> None:
         """Write a model folder, all at once. Only an empty folder or another model is replaced."""
-        write_folder(Path(path), self._encoder, self._network, self._memory, self._calibration)
+        write_folder(Path(path), self._readers, self._memory, self._calibration)
 
     def predict(self, texts: Iterable[str]) -> list[Document]:
         """One document for each text. Its id is its position, from 1."""
@@ -117,8 +115,8 @@ class Extractor:
         for start in range(0, len(chunks), step):
             part = chunks[start : start + step]
             examples = [Example(chunk, surface_of(chunk), self._memory.hints(chunk)) for chunk in part]
-            vectors = self._encoder.vectors(part, self._cache)
-            yield from read_chunks(self._network, examples, vectors, spans and spans[start : start + step])
+            vectors = side_by_side(reader.encoder.vectors(part, self._cache) for reader in self._readers)
+            yield from read_chunks(self._networks, examples, vectors, spans and spans[start : start + step])
 
 
 def _blocks(documents: Iterable[Document]) -> Iterator[list[Document]]:

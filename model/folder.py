@@ -4,6 +4,7 @@ import json
 import os
 import tempfile
 from collections import Counter
+from collections.abc import Sequence
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -11,21 +12,18 @@ from safetensors import SafetensorError
 from safetensors.torch import load, save
 from torch import nn
 
+from spanloop.model.candidates import Reader
 from spanloop.model.decoding import Calibration
 from spanloop.model.device import hardware
-from spanloop.model.encoder import Encoder, load_encoder
+from spanloop.model.encoder import load_encoder
 from spanloop.model.errors import ModelError, ModelFormatError
 from spanloop.model.labels import Labels
 from spanloop.model.memory import Counts, Memory
 from spanloop.model.network import Network
 
 FORMAT = 1
-_MANIFEST, _MEMORY, _HEADS, _LAYERS = (
-    "spanloop.json",
-    "memory.json",
-    "heads.safetensors",
-    "layers.safetensors",
-)
+_MANIFEST, _MEMORY, _LAYERS = "spanloop.json", "memory.json", "layers.safetensors"
+_HEADS = ("heads.safetensors", "tuned-heads.safetensors")
 
 
 class _Manifest(BaseModel):
@@ -56,7 +54,7 @@ def check_destination(path: Path) -> None:
     if not path.is_dir():
         raise ModelError(f"{path} is a file; a model needs a new or empty folder")
     names = {entry.name for entry in path.iterdir()} - {".DS_Store"}
-    foreign = names - {_MANIFEST, _MEMORY, _HEADS, _LAYERS} if _MANIFEST in names else names
+    foreign = names - {_MANIFEST, _MEMORY, *_HEADS, _LAYERS} if _MANIFEST in names else names
     if foreign:
         raise ModelError(
             f"{path} holds {min(foreign)}, which is no part of a spanloop model; give a new or empty folder"
@@ -67,9 +65,8 @@ def _weights(module: nn.Module) -> bytes:
     return save({name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()})
 
 
-def write_folder(
-    path: Path, encoder: Encoder, network: Network, memory: Memory, calibration: Calibration
-) -> None:
+def write_folder(path: Path, readers: Sequence[Reader], memory: Memory, calibration: Calibration) -> None:
+    encoder = readers[-1].encoder
     path = path.resolve()
     check_destination(path)
     manifest = _Manifest(
@@ -88,7 +85,8 @@ def write_folder(
         (draft / _MANIFEST).write_text(manifest.model_dump_json(indent=2), encoding="utf-8")
         stored = _StoredMemory.model_validate({"names": memory.names, **counts})
         (draft / _MEMORY).write_text(stored.model_dump_json(), encoding="utf-8")
-        (draft / _HEADS).write_bytes(_weights(network))
+        for name, reader in zip(_HEADS, readers, strict=False):
+            (draft / name).write_bytes(_weights(reader.network))
         if encoder.tuned_from is not None:
             (draft / _LAYERS).write_bytes(_weights(encoder.layers[encoder.tuned_from :]))
         try:
@@ -101,7 +99,7 @@ def write_folder(
                 old.rename(path)
 
 
-def read_folder(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
+def read_folder(path: Path) -> tuple[list[Reader], Memory, Calibration]:
     if not (path / _MANIFEST).is_file():
         raise ModelError(f"{path} has no {_MANIFEST}; give a folder that `spanloop train` wrote")
     try:
@@ -111,7 +109,7 @@ def read_folder(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
         raise ModelError(f"the model in {path} is damaged ({reason}); copy or train it again") from error
 
 
-def _read(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
+def _read(path: Path) -> tuple[list[Reader], Memory, Calibration]:
     fields = json.loads((path / _MANIFEST).read_bytes())
     if fields["format"] != FORMAT:
         raise ModelFormatError(
@@ -126,13 +124,17 @@ def _read(path: Path) -> tuple[Encoder, Network, Memory, Calibration]:
             f"the encoder {manifest.encoder} has changed since the model in {path} was trained; "
             "restore the encoder, or train again"
         )
+    encoders = [encoder]
     if manifest.tuned_from is not None:
-        encoder = encoder.fork(manifest.tuned_from)
-        encoder.layers[manifest.tuned_from :].load_state_dict(load((path / _LAYERS).read_bytes()))
-    network = Network(encoder.width, manifest.labels)
-    network.load_state_dict(load((path / _HEADS).read_bytes()))
+        encoders.append(encoder.fork(manifest.tuned_from))
+        encoders[-1].layers[manifest.tuned_from :].load_state_dict(load((path / _LAYERS).read_bytes()))
+    readers = []
+    for name, own in zip(_HEADS, encoders, strict=False):
+        network = Network(own.width, manifest.labels)
+        network.load_state_dict(load((path / name).read_bytes()))
+        readers.append(Reader(own, network.to(hardware().device)))
     counts = Counts(
         Counter(dict(stored.checked)), Counter(dict(stored.columns)), Counter(dict(stored.triples))
     )
     memory = Memory(manifest.labels, stored.names, counts)
-    return encoder, network.to(hardware().device), memory, manifest.calibration
+    return readers, memory, manifest.calibration

@@ -132,14 +132,9 @@ class Trainer:
         progress: Callable[[int, int], None],
         *,
         absorb: bool = True,
-    ) -> int:
-        """Train until `merit` stops rising, and leave the averaged weights in the module.
-
-        With `absorb`, a last epoch takes in the held-out examples, so that no label goes unlearned.
-        Returns the number of epochs.
-        """
-        one_pass = len(pack([self._lengths[i] for i in training], tokens=_BATCH_UNITS, size=self._batch_size))
-        steps = min(max(one_pass, _EPOCH_STEPS[0]), _EPOCH_STEPS[1])
+    ) -> None:
+        """Train until `merit` stops rising, and leave the averaged weights in the module."""
+        one_pass, steps = self._one_pass(training)
         per_pass = math.ceil(one_pass / steps)  # a large corpus still gets whole passes
         fewest = max(plan.fewest_epochs, per_pass)
         most = (plan.most_epochs if held_out else plan.blind_epochs) * math.ceil(per_pass / 2)
@@ -159,19 +154,32 @@ class Trainer:
                 logger.debug("Epoch %d: merit %.4f", epoch, score)
                 if score > best + 0.002:
                     best, best_epoch = score, epoch
+        self._swap()
         if absorb:
-            self._module.train()
-            last = [
-                *self._generator.permutation(training)[: steps * self._batch_size].tolist(),
-                *held_out,
-                *held_out,
-            ]
-            count = max(steps, math.ceil(len(last) / self._batch_size))
-            for done, batch in enumerate(islice(self._batches(last), count)):
-                self._step(batch, 1 - done / count, steps // 2)
-                progress(min(self._steps, total - 1), total)
+            self.absorb(training, held_out, lambda: progress(min(self._steps, total - 1), total))
+        progress(total, total)
+
+    def _one_pass(self, indices: Sequence[int]) -> tuple[int, int]:
+        """The steps of one pass over these examples, and of one epoch."""
+        count = len(pack([self._lengths[i] for i in indices], tokens=_BATCH_UNITS, size=self._batch_size))
+        return count, min(max(count, _EPOCH_STEPS[0]), _EPOCH_STEPS[1])
+
+    def absorb(
+        self, training: Sequence[int], held_out: Sequence[int], stepped: Callable[[], None] = lambda: None
+    ) -> None:
+        """A last, slowing epoch that takes in the held-out examples, so that no label goes unlearned."""
+        _, steps = self._one_pass(training)
+        last = [
+            *self._generator.permutation(training)[: steps * self._batch_size].tolist(),
+            *held_out,
+            *held_out,
+        ]
+        count = max(steps, math.ceil(len(last) / self._batch_size))
+        self._swap()
+        self._module.train()
+        for done, batch in enumerate(islice(self._batches(last), count)):
+            self._step(batch, 1 - done / count, steps // 2)
+            stepped()
         self._swap()
         self._module.eval()
         self._forget_gradients()
-        progress(total, total)
-        return epoch + absorb

@@ -17,7 +17,7 @@ from spanloop.corpus import Document, Schema
 from spanloop.model.batches import make_answers, make_batch
 from spanloop.model.cache import VectorCache, VectorSpool
 from spanloop.model.calibration import calibrate
-from spanloop.model.candidates import join_chunks, read_chunks
+from spanloop.model.candidates import Reader, join_chunks, read_chunks, side_by_side
 from spanloop.model.decoding import Calibration
 from spanloop.model.device import hardware, pad_vectors
 from spanloop.model.encoder import Encoder, default_encoder, load_encoder
@@ -37,10 +37,11 @@ Effort = Literal["auto", "quick", "full"]
 Progress = Callable[[str, int, int], None]
 
 QUICK = Plan(fewest_epochs=3, most_epochs=12, blind_epochs=3, patience=1)
-FULL = Plan(fewest_epochs=2, most_epochs=4, blind_epochs=3, patience=1)
+WARM_UP = Plan(fewest_epochs=1, most_epochs=1, blind_epochs=1, patience=1)
+FULL = Plan(fewest_epochs=2, most_epochs=3, blind_epochs=3, patience=1)
 HEAD_RATE = 2e-3
-HEAD_RATE_WHILE_TUNING = 5e-4
-TUNING_RATE = 1e-4
+HEAD_RATE_WHILE_TUNING = 1.5e-3
+TUNING_RATE = 2e-4
 HINT_DROPOUT = 0.3
 _FEWEST_TO_VALIDATE = 100
 _RARE = 10  # a label with fewer texts needs them all for training
@@ -101,40 +102,60 @@ class _Run:
     ) -> None:
         self.lessons, self.labels, self.encoder, self.progress = lessons, labels, encoder, progress
         self.generator = np.random.default_rng(seed)
-        self.network = Network(encoder.width, labels).to(hardware().device)
         self.calibration = Calibration()
+        self.spool = VectorSpool()
+        self._moments = torch.zeros(2, encoder.width, dtype=torch.float64)
 
-    def encode(self, spool: VectorSpool, cache: VectorCache | None) -> None:
-        """Fill the spool, and tell the network the vectors' centre and spread."""
+    def encode(self, cache: VectorCache | None) -> None:
         examples = self.lessons.examples
-        sums, count = torch.zeros(2, self.encoder.width, dtype=torch.float64), 0
         for start in range(0, len(examples), _BLOCK):
             self.progress("encoding", start, len(examples))
             for vectors in self.encoder.vectors([e.chunk for e in examples[start : start + _BLOCK]], cache):
-                spool.append(vectors)
-                sums += torch.stack([vectors.float().sum(0), vectors.float().square().sum(0)])
-                count += len(vectors)
+                self.spool.append(vectors)
+                self._moments += torch.stack([vectors.float().sum(0), vectors.float().square().sum(0)])
         self.progress("encoding", len(examples), len(examples))
-        centre, squares = sums / count
+
+    def _new_network(self) -> Network:
+        network = Network(self.encoder.width, self.labels).to(hardware().device)
+        centre, squares = self._moments / sum(self.lessons.lengths)
         variance = (squares - centre**2).clamp(min=0)
-        self.network.centre.copy_(centre)
-        self.network.spread.copy_((variance + variance.median() / 4 + 1e-4).sqrt())
+        network.centre.copy_(centre)
+        network.spread.copy_((variance + variance.median() / 4 + 1e-4).sqrt())
+        return network
 
-    def _loss(self, indices: Sequence[int], vectors: Tensor) -> Tensor:
-        examples = [self.lessons.examples[index] for index in indices]
-        # Without its hints now and then, the network also learns to find the names that it has never seen.
-        hinted = (self.generator.random(len(examples)) >= HINT_DROPOUT).tolist()
-        batch = make_batch(examples, self.network.relations, hinted)
-        answers = make_answers([example.targets for example in examples if example.targets])
-        return total_loss(self.network, vectors, batch, answers)
+    def _frozen(self, indices: Sequence[int]) -> list[Tensor]:
+        return [self.spool[index] for index in indices]
 
-    def _validate(self, vectors_of: Callable[[Sequence[int]], list[Tensor]]) -> float:
+    def _trainer(self, network: Network, upper: Tuning | None = None) -> Trainer:
+        def loss(indices: Sequence[int]) -> Tensor:
+            vectors = upper.forward(indices) if upper else pad_vectors(self._frozen(indices))
+            examples = [self.lessons.examples[index] for index in indices]
+            # Without its hints now and then, the network also learns to find names that it has never seen.
+            hinted = (self.generator.random(len(examples)) >= HINT_DROPOUT).tolist()
+            answers = make_answers([example.targets for example in examples if example.targets])
+            return total_loss(network, vectors, make_batch(examples, network.relations, hinted), answers)
+
+        rate = HEAD_RATE_WHILE_TUNING if upper else HEAD_RATE
+        return Trainer(
+            network,
+            loss,
+            self.lessons.lengths,
+            self.generator,
+            rate=rate * WIDEST / network.width,  # narrow layers need larger steps
+            pretrained=upper.weights if upper else (),
+            pretrained_rate=TUNING_RATE,
+        )
+
+    def _validate(
+        self, networks: Sequence[Network], *sources: Callable[[Sequence[int]], list[Tensor]]
+    ) -> float:
         documents, found = [], []
         for start in range(0, len(self.lessons.validation), _BLOCK):
             block = self.lessons.validation[start : start + _BLOCK]
             indices = [index for _, own in block for index in own]
             examples = [self.lessons.examples[index] for index in indices]
-            parts = dict(zip(indices, read_chunks(self.network, examples, vectors_of(indices)), strict=True))
+            vectors = side_by_side(source(indices) for source in sources)
+            parts = dict(zip(indices, read_chunks(networks, examples, vectors), strict=True))
             for document, own in block:
                 documents.append(document)
                 found.append(
@@ -143,41 +164,26 @@ class _Run:
         self.calibration, merit = calibrate(documents, found, self.labels)
         return merit
 
-    def train_heads(self, spool: VectorSpool, *, absorb: bool) -> None:
-        trainer = Trainer(
-            self.network,
-            lambda indices: self._loss(indices, pad_vectors([spool[index] for index in indices])),
-            self.lessons.lengths,
-            self.generator,
-            rate=HEAD_RATE * WIDEST / self.network.width,
-        )  # narrow layers need larger steps
-        trainer.fit(
-            QUICK,
-            self.lessons.training,
-            self.lessons.held_out,
-            lambda: self._validate(lambda indices: [spool[index] for index in indices]),
-            partial(self.progress, "training"),
-            absorb=absorb,
+    def train(self, *, full: bool) -> list[Reader]:
+        training, held_out = self.lessons.training, self.lessons.held_out
+        network = self._new_network()
+        trainer, merit = self._trainer(network), partial(self._validate, [network], self._frozen)
+        trainer.fit(QUICK, training, held_out, merit, partial(self.progress, "training"), absorb=not full)
+        if not full:
+            return [Reader(self.encoder, network)]
+        # Heads that already know the labels by heart would teach the encoder nothing, so new ones
+        # tune it. The first heads stay, since the two make different mistakes.
+        second = self._new_network()
+        self._trainer(second).fit(
+            WARM_UP, training, [], merit, partial(self.progress, "preparing"), absorb=False
         )
-
-    def tune_encoder(self, upper: Tuning) -> None:
-        trainer = Trainer(
-            self.network,
-            lambda indices: self._loss(indices, upper.forward(indices)),
-            self.lessons.lengths,
-            self.generator,
-            rate=HEAD_RATE_WHILE_TUNING,
-            pretrained=upper.weights,
-            pretrained_rate=TUNING_RATE,
-        )
-        trainer.fit(
-            FULL,
-            self.lessons.training,
-            self.lessons.held_out,
-            lambda: self._validate(upper.vectors),
-            partial(self.progress, "tuning"),
-        )
-        self.encoder = upper.encoder
+        with tuning(self.encoder, [example.chunk for example in self.lessons.examples]) as upper:
+            merit = partial(self._validate, [network, second], self._frozen, upper.vectors)
+            self._trainer(second, upper).fit(
+                FULL, training, held_out, merit, partial(self.progress, "tuning")
+            )
+        trainer.absorb(training, held_out)
+        return [Reader(self.encoder, network), Reader(upper.encoder, second)]
 
 
 def train(
@@ -194,8 +200,8 @@ def train(
     """Learn from the labelled documents, which may be partly reviewed.
 
     `schema` defaults to the labels in use; others are ignored. `encoder` is a hub id or a folder, and
-    defaults by language. `progress` gets a stage ("encoding", "training", "tuning"), the work done, and
-    the most that there can be.
+    defaults by language. `progress` gets a stage ("encoding", "training", then at full effort "preparing"
+    and "tuning"), the work done, and the most that there can be.
     """
     for value, choices in ((effort, get_args(Effort)), (decoder, get_args(Decoder))):
         if value not in choices:
@@ -224,10 +230,7 @@ def train(
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
         run = _Run(lessons, labels, pretrained, seed, progress or (lambda stage, done, total: None))
-        with closing(VectorSpool()) as spool:
-            run.encode(spool, cache)
-            run.train_heads(spool, absorb=not full)
-        if full:
-            with tuning(pretrained, [example.chunk for example in lessons.examples]) as upper:
-                run.tune_encoder(upper)
-    return Extractor(run.encoder, run.network, memory, run.calibration, cache)
+        with closing(run.spool):
+            run.encode(cache)
+            readers = run.train(full=full)
+    return Extractor(readers, memory, run.calibration, cache)

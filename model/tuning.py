@@ -69,6 +69,9 @@ class Tuning:
         """As `Encoder.forward`, for the chunks at these indices."""
         lower = pad_vectors([self._spool[index] for index in indices]).to(hardware().dtype)
         bypass = _bypassing(self.encoder.layers[: self._lowest], lambda _: self._as_output(lower))
+        for module in self.upper.modules():
+            if isinstance(module, nn.Dropout):  # attention stays in evaluation mode, for its fused kernel
+                module.train(torch.is_grad_enabled())
         with bypass, hardware().autocast():
             return self.encoder.forward([self._chunks[index] for index in indices])
 
@@ -89,4 +92,5 @@ def tuning(pretrained: Encoder, chunks: Sequence[Chunk]) -> Iterator[Tuning]:
     with closing(VectorSpool()) as spool:
         run = Tuning(pretrained, chunks, spool)
         yield run
-    run.upper.requires_grad_(False).to(hardware().dtype)
+    run.upper.zero_grad()
+    run.upper.eval().requires_grad_(False).to(hardware().dtype)

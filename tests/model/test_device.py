@@ -76,7 +76,7 @@ def test_a_gpu_trains_at_full_effort(encoder, tmp_path):
     train(documents, encoder=encoder).save(tmp_path)
     model = load(tmp_path)
     assert model.effort == "full"
-    assert next(model._network.parameters()).is_cuda
+    assert next(model._networks[-1].parameters()).is_cuda
     assert evaluate(documents, model.predict(document.text for document in documents)).triples.f1 == 1
 
 
