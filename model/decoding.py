@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from spanloop.corpus import Document, Relation, Span
+from spanloop.corpus.sentences import sentence_ends
 from spanloop.model.candidates import NEGLIGIBLE, Candidates
 from spanloop.model.labels import Labels
-from spanloop.model.units import Floats, Integers, covering
+from spanloop.model.units import Booleans, Floats, Integers, covering
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -29,7 +30,7 @@ class Scale:
 
     weights: tuple[float, ...]
     bias: float = 0.0
-    threshold: float = 0.4
+    threshold: float = 0.5
 
     def __call__(self, evidence: Floats) -> Floats:
         return sigmoid(evidence @ np.array(self.weights, dtype=np.float32) + self.bias)
@@ -37,10 +38,13 @@ class Scale:
 
 @dataclass(frozen=True)
 class Calibration:
-    """The defaults average the evidence, and serve where there are too few labels to fit any."""
+    """The defaults average the evidence, and serve where there are too few labels to fit any.
 
-    entities: Scale = Scale((0.35, 0.35, 0.3))
-    triples: Scale = Scale((0.5, 0.5))
+    So few labels make a model too sure that new things are wrong, hence the low thresholds.
+    """
+
+    entities: Scale = Scale((0.35, 0.35, 0.3), threshold=0.3)
+    triples: Scale = Scale((0.5, 0.5), threshold=0.15)
 
 
 @dataclass(frozen=True)
@@ -50,11 +54,21 @@ class Triples:
     evidence: Floats  # [triples, 2]
 
 
-def likely_triples(candidates: Candidates, entities: Floats, labels: Labels) -> Triples:
+def _in_reach(text: str, candidates: Candidates, labels: Labels) -> Booleans:
+    """[pairs, 1]: whether the two spans are near enough to be linked."""
+    near = candidates.gaps() <= labels.reach
+    if not labels.crosses_sentences:
+        starts = candidates.offsets[candidates.spans[:, 0], 0]
+        sentences = np.searchsorted(sentence_ends(text), starts, side="right")[candidates.pairs]  # [pairs, 2]
+        near &= sentences[:, 0] == sentences[:, 1]
+    return near[:, None]
+
+
+def likely_triples(text: str, candidates: Candidates, entities: Floats, labels: Labels) -> Triples:
     """Each pair's plausible relations, with the likeliest types that the relation allows."""
     signatures = labels.signature_ids
     direct, conditional = candidates.pair_evidence.transpose(1, 0, 2)
-    near = candidates.gaps()[:, None] <= labels.reach
+    near = _in_reach(text, candidates, labels)
     pair, signature = np.nonzero(((direct > NEGLIGIBLE) & near)[:, signatures[:, 1]])
     (head, tail), (head_type, relation, tail_type) = candidates.pairs[pair].T, signatures[signature].T
     both = entities[head, head_type] * entities[tail, tail_type]
@@ -109,7 +123,7 @@ class _Layout:
 def decode(document: Document, candidates: Candidates, labels: Labels, calibration: Calibration) -> Document:
     """Fill an empty document. A likely triple brings its two spans along."""
     entities = calibration.entities(candidates.span_evidence)
-    triples = likely_triples(candidates, entities, labels)
+    triples = likely_triples(document.text, candidates, entities, labels)
     scores = calibration.triples(triples.evidence)
     layout = _Layout(candidates, entities, labels)
     threshold = 0.0 if labels.decoder == "roles" else calibration.triples.threshold
@@ -155,7 +169,7 @@ def decode_links(document: Document, candidates: Candidates, labels: Labels) -> 
     relations = [
         Relation(head, tail, labels.schema.relations[relation], float(scores[pair, relation]))
         for pair, relation in np.argwhere(
-            (scores > 0.5) & (candidates.gaps()[:, None] <= labels.reach)
+            (scores > 0.5) & _in_reach(document.text, candidates, labels)
         ).tolist()
         for head in members[candidates.pairs[pair, 0]]
         for tail in members[candidates.pairs[pair, 1]]
