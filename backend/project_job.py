@@ -86,7 +86,7 @@ class ProjectJob:
         snapshot = self._catch_up(everything="train" in requests or status.overlap != self.project.overlap)
         status.overlap = self.project.overlap
 
-        has_spans = any(item.document.spans for item in snapshot.pool.values())
+        has_spans = any(item.document.spans and item.document.reviewed for item in snapshot.pool.values())
         if not has_spans:
             status.model = None  # Whatever it learned from has been deleted.
         damaged = "repair" in requests and status.model is not None and self._load_model() is None

@@ -148,8 +148,8 @@ def _read_links(
         return []
     # A newly drawn relation has no label until the annotator picks one.
     labels = _strings(item.get("labels")) or (known_labels if len(known_labels) == 1 else [])
-    if heads and tails and not labels:
-        notes["relations with no label, left out"] += 1
+    if heads and tails and not _strings(item.get("labels")):
+        notes[f"relations with no label, {'given the only one known' if labels else 'left out'}"] += 1
     links: list[tuple[Span, Span, str]] = []
     if item.get("direction") != "left":
         links += product(heads, tails, labels)

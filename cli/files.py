@@ -120,14 +120,13 @@ def export(project_id: int, to: str, out: Path, suggestions: bool, data_dir: Pat
 
 def _importable(documents: Iterable[Document], schema: Schema | None, notes: Notes) -> Iterator[Document]:
     """People's labels on texts that are not blank; with a schema, only the labels that it has."""
-    from spanloop.backend.transfer.to_tasks import without_suggestions
 
     def size(document: Document) -> int:
         return len(document.spans) + len(document.relations)
 
     for document in documents:
         where = f"document {document.id}"
-        known = without_suggestions(document)
+        known = document.without_suggestions()
         fitting = schema.restrict(known) if schema else known
         notes.add("suggestions of a model or dictionary, left out", where, size(document) - size(known))
         notes.add(
@@ -233,14 +232,16 @@ def evaluate(gold: Path, predicted: Path, as_json: bool, format: str | None, enc
     def truths() -> Iterator[Document]:
         nonlocal labelled
         for document in read(gold, format=format, encoding=encoding, notes=notes):
-            labelled |= document.is_labelled
+            labelled |= document.without_suggestions().is_labelled
             yield document
 
     report = score_documents(
         truths(), read_documents(predicted, readers=ALL_READERS), unplaced=notes.unplaced
     )
     if not labelled:
-        raise SpanloopError(f"{gold} has no labels to score against; give the labelled file first")
+        raise SpanloopError(
+            f"{gold} has no labels to score against (suggestions aside); give the labelled file first"
+        )
     notes.log()
     if as_json:
         click.echo(json.dumps(report.to_json(), ensure_ascii=False, indent=1))

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from spanloop.cli.reading import INPUT_PATH, OUTPUT_PATH, atomic_output, read, reading_options
-from spanloop.corpus.formats import jsonl
+from spanloop.corpus.formats import InputFile, cmeie, jsonl
 
 cache_option = click.option(
     "--cache-dir",
@@ -57,14 +57,22 @@ def _stage_bars() -> Iterator[Callable[[str, int, int], None]]:
     show_default=True,
     help="Score pairs of entities, or tag each relation's heads and tails as the SDSAL paper does.",
 )
+@click.option(
+    "--schema",
+    type=click.Path(exists=True, dir_okay=False, path_type=Path),
+    help="A CMeIE schema file: the labels, and the types that each relation joins.  [default: learned]",
+)
 @click.option("--seed", type=click.IntRange(0, 2**32 - 1), default=0, show_default=True)
 @cache_option
 @reading_options
-def train(files: tuple[Path, ...], out: Path, format: str | None, encoding: str, **options: Any) -> None:
+def train(
+    files: tuple[Path, ...], out: Path, schema: Path | None, format: str | None, encoding: str, **options: Any
+) -> None:
     """Train a model on the labelled documents in FILES."""
     documents = [
         document for document in read(*files, format=format, encoding=encoding) if document.is_labelled
     ]
+    options["schema"] = schema and cmeie.read_schema(InputFile(schema, encoding))
 
     from spanloop import model
     from spanloop.model.folder import check_destination
@@ -75,7 +83,8 @@ def train(files: tuple[Path, ...], out: Path, format: str | None, encoding: str,
     extractor.save(out)
     click.echo(
         f"Saved {out}: {extractor.effort} effort on {extractor.encoder_name}; documents: {len(documents)}, "
-        f"entity labels: {len(extractor.schema.entities)}, relation labels: {len(extractor.schema.relations)}",
+        f"entity labels: {len(extractor.schema.entities)}, "
+        f"relation labels: {len(extractor.schema.relations)}",
         err=True,
     )
 
@@ -86,10 +95,17 @@ def train(files: tuple[Path, ...], out: Path, format: str | None, encoding: str,
 @click.option(
     "--out", default="-", type=OUTPUT_PATH, help="The jsonl file to write.  [default: standard output]"
 )
+@click.option("--encoder", help="Where the model's encoder is now, if it has moved.")
 @cache_option
 @reading_options
 def predict(
-    model: Path, file: Path, out: Path, cache_dir: Path | None, format: str | None, encoding: str
+    model: Path,
+    file: Path,
+    out: Path,
+    encoder: str | None,
+    cache_dir: Path | None,
+    format: str | None,
+    encoding: str,
 ) -> None:
     """Find entities and relations in FILE: one document out for each in, in order."""
     if out.exists() and out.samefile(file):
@@ -103,7 +119,9 @@ def predict(
 
     with atomic_output(out) as stream:
         sources, texts = tee(read(file, format=format, encoding=encoding))
-        analyses = load(model, cache_dir=cache_dir).analyse(document.text for document in texts)
+        analyses = load(model, encoder=encoder, cache_dir=cache_dir).analyse(
+            document.text for document in texts
+        )
         predicted = (
             replace(analysis.document, id=source.id)
             for source, analysis in zip(sources, analyses, strict=True)

@@ -122,6 +122,11 @@ class Document:
         stretch = self._first_reviewed_after(start)
         return stretch is not None and stretch[0] <= start and end <= stretch[1]
 
+    def without_suggestions(self) -> Self:
+        """Only what people labelled."""
+        relations = tuple(relation for relation in self.relations if relation.score is None)
+        return replace(self, relations=relations).with_spans(s for s in self.spans if s.source is None)
+
     def with_spans(self, spans: Iterable[Span]) -> Self:
         """Replace the spans, keeping each relation whose two ends are still there."""
         new_spans = tuple(spans)

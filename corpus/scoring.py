@@ -107,6 +107,7 @@ def evaluate(
                 f"document {number} has different text in the gold (id {truth.id}) and the predictions "
                 f"(id {guess.id}); predict on the gold file itself, and keep its order"
             )
+        truth = truth.without_suggestions()
         checkable = {span for span in guess.spans if truth.touches_reviewed(span.start, span.end)}
         entities.add(_entities(truth.spans), _entities(guess.spans), _entities(checkable))
         triples.add(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from spanloop.corpus import Document, Stretch
 from spanloop.corpus.document import join_stretches, overlap
+from spanloop.corpus.sentences import SENTENCE_END
 from spanloop.loop.settings import RoundSettings
 from spanloop.sampling import TokenScores, diverse_order, select_windows, token_uncertainty
 
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
 
 # A text up to this long is asked whole; a longer one, by sentence.
 _SENTENCE_LENGTH = 300
-_SENTENCE_END = re.compile(r"(?:[。！？]+[”’」』）]*|[.!?]+[\"')\]]*(?=\s+[^a-z\s])|\n)\s*")
+_SENTENCE_END = re.compile(rf"{SENTENCE_END.pattern}|\n\s*")
 # Words and numbers of the scripts that separate them with spaces, all of which lie below U+0E00.
 _WORD = re.compile(r"(?:[0-9]+[.,](?=[0-9])|[^\W\u0e00-\U0010ffff])+")
 

@@ -96,7 +96,7 @@ def triple_trials(
             for link in document.relations
         }
         labelled += len(truth - {None})
-        triples = likely_triples(candidates, entities(candidates.span_evidence), labels)
+        triples = likely_triples(document.text, candidates, entities(candidates.span_evidence), labels)
         tried: set[Hashable | None] = {None}
         scores = default(triples.evidence)
         for index in np.argsort(-scores)[: (scores > 0.01).sum()]:

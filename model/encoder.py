@@ -184,8 +184,15 @@ def _load(name: str, _changed: int) -> Encoder:
 
     try:
         with _quiet_transformers():
-            transformer = AutoModel.from_pretrained(name, dtype=torch.float32, trust_remote_code=False)
+            transformer, report = AutoModel.from_pretrained(
+                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+            )
             tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+            # transformers fills in what is missing with random weights or an empty vocabulary.
+            if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
+                raise EncoderError(f"it has no weights for {min(missing)}.")
+            if len(tokenizer) <= len(tokenizer.all_special_tokens):
+                raise EncoderError("its tokenizer files are missing.")
             return Encoder(name, tokenizer, transformer)
     except Exception as error:  # the hub, the parsers and each architecture have errors of their own
         reason = str(error).strip().partition("\n")[0]

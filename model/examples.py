@@ -78,7 +78,7 @@ def make_targets(
         ):
             # A name found inside a longer word, like "AS" in "ASD", is no mention of it.
             usable[index] = not document.by_name
-            faults["spans end inside a word and were widened"] += not document.by_name
+            faults[f"spans end inside a word and were {'left out' if document.by_name else 'widened'}"] += 1
     ends = np.array([(link.head, link.tail) for link in document.relations], dtype=np.int64).reshape(-1, 2)
     roles = _roles(document, labels)
     learned = ~usable[ends].all(1) | document.by_name

@@ -141,6 +141,9 @@ def _place(document: Document, chunks: Sequence[Chunk]) -> Iterator[Integers]:
         yield local[(first >= 0) & (first <= last) & (last < len(chunk))]
 
 
-def load(path: Path | str, *, cache_dir: Path | None = None) -> Extractor:
-    """Read a model folder. `cache_dir` keeps the encoder's vectors for texts that will come again."""
-    return Extractor(*read_folder(Path(path)), VectorCache(cache_dir) if cache_dir else None)
+def load(path: Path | str, *, encoder: str | None = None, cache_dir: Path | None = None) -> Extractor:
+    """Read a model folder.
+
+    `encoder` says where its encoder has moved to. `cache_dir` keeps vectors for texts that will come again.
+    """
+    return Extractor(*read_folder(Path(path), encoder), VectorCache(cache_dir) if cache_dir else None)

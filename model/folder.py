@@ -99,17 +99,17 @@ def write_folder(path: Path, readers: Sequence[Reader], memory: Memory, calibrat
                 old.rename(path)
 
 
-def read_folder(path: Path) -> tuple[list[Reader], Memory, Calibration]:
+def read_folder(path: Path, encoder_name: str | None) -> tuple[list[Reader], Memory, Calibration]:
     if not (path / _MANIFEST).is_file():
         raise ModelError(f"{path} has no {_MANIFEST}; give a folder that `spanloop train` wrote")
     try:
-        return _read(path)
+        return _read(path, encoder_name)
     except (OSError, ValueError, LookupError, TypeError, RuntimeError, SafetensorError) as error:
         reason = str(error).partition("\n")[0]
         raise ModelError(f"the model in {path} is damaged ({reason}); copy or train it again") from error
 
 
-def _read(path: Path) -> tuple[list[Reader], Memory, Calibration]:
+def _read(path: Path, encoder_name: str | None) -> tuple[list[Reader], Memory, Calibration]:
     fields = json.loads((path / _MANIFEST).read_bytes())
     if fields["format"] != FORMAT:
         raise ModelFormatError(
@@ -118,10 +118,12 @@ def _read(path: Path) -> tuple[list[Reader], Memory, Calibration]:
         )
     manifest = _Manifest.model_validate(fields)
     stored = _StoredMemory.model_validate_json((path / _MEMORY).read_bytes())
-    encoder = load_encoder(manifest.encoder)
+    if encoder_name is None and Path(manifest.encoder).is_absolute() and not Path(manifest.encoder).exists():
+        raise ModelError(f"the model's encoder was in {manifest.encoder}; name its new place with --encoder")
+    encoder = load_encoder(encoder_name or manifest.encoder)
     if encoder.fingerprint != manifest.encoder_fingerprint:
         raise ModelError(
-            f"the encoder {manifest.encoder} has changed since the model in {path} was trained; "
+            f"the encoder {encoder.name} has changed since the model in {path} was trained; "
             "restore the encoder, or train again"
         )
     encoders = [encoder]

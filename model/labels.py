@@ -1,5 +1,6 @@
 """What a model may predict: its labels, and how they combine."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from spanloop.corpus import Document, Schema, Span
+from spanloop.corpus.sentences import sentence_ends
 
 Decoder = Literal["pairs", "roles"]
+# The share of links that may seem to cross sentences merely because of an abbreviation.
+_MISREAD_STOPS = 0.01
 
 
 def overlapping(spans: Sequence[Span]) -> Iterator[tuple[Span, Span]]:
@@ -26,6 +30,16 @@ def _gap(one: Span, other: Span) -> int:
     return max(0, one.start - other.end, other.start - one.end)
 
 
+def _cross_sentences(documents: Sequence[Document]) -> bool:
+    """A corpus of single sentences has no wrong link between two to learn from, so it must make none."""
+    crossing = []
+    for document in documents:
+        ends = sentence_ends(document.text) if document.relations else []
+        sentence = [bisect_right(ends, span.start) for span in document.spans]
+        crossing += [sentence[link.head] != sentence[link.tail] for link in document.relations]
+    return sum(crossing) > _MISREAD_STOPS * len(crossing)
+
+
 @dataclass(frozen=True)
 class Labels:
     schema: Schema
@@ -33,6 +47,7 @@ class Labels:
     overlaps: tuple[tuple[str, str], ...]  # the entity types that were seen to share text, sorted
     reach: int  # the most characters between the ends of a relation
     decoder: Decoder
+    crosses_sentences: bool  # whether relations join spans of different sentences
 
     @classmethod
     def learn(cls, documents: Sequence[Document], schema: Schema, decoder: Decoder) -> Self:
@@ -57,7 +72,14 @@ class Labels:
         gaps = (_gap(d.spans[link.head], d.spans[link.tail]) for d in documents for link in d.relations)
         # The network's opinion of distances far beyond those that it has seen is worth nothing.
         reach = 2 * max(gaps, default=0) + 40
-        return cls(schema, tuple(sorted(signatures)), tuple(sorted(overlaps)), reach, decoder)
+        return cls(
+            schema,
+            tuple(sorted(signatures)),
+            tuple(sorted(overlaps)),
+            reach,
+            decoder,
+            _cross_sentences(documents),
+        )
 
     @cached_property
     def entity_ids(self) -> dict[str, int]:

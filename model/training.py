@@ -51,7 +51,9 @@ _BLOCK = 256
 def validation_texts(documents: Sequence[Document]) -> set[str]:
     """A tenth of the texts, 1,000 at most. A hash picks them, so the cut hardly changes between rounds."""
     texts = {document.text for document in documents if document.reviewed}
-    if len(texts) < _FEWEST_TO_VALIDATE:
+    # A long text counts as several.
+    weights = {one.text: max(1, len(one.spans) // 10) for one in documents if one.reviewed}
+    if len(texts) < 10 or sum(weights.values()) < _FEWEST_TO_VALIDATE:
         return set()
     texts_with = defaultdict(set)
     for document in documents:
@@ -206,9 +208,12 @@ def train(
     for value, choices in ((effort, get_args(Effort)), (decoder, get_args(Decoder))):
         if value not in choices:
             raise ModelError(f"{value!r} is not one of {', '.join(choices)}")
-    labelled = [document for document in documents if document.is_labelled]
-    if not labelled:
-        raise ModelError("no document is labelled; training needs spans or reviewed text")
+    labelled = [known for document in documents if (known := document.without_suggestions()).is_labelled]
+    if not any(document.reviewed for document in labelled):
+        raise ModelError(
+            "no document is labelled with reviewed text, which training needs to learn what is no entity; "
+            "suggestions and predictions do not count"
+        )
     schema = schema or Schema.of(labelled)
     if not schema.entities:
         raise ModelError("there is no entity label to learn; label at least one span")

@@ -7,10 +7,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime
 
-from spanloop.backend.labeling import LabelingConfig
+from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig
+from spanloop.backend.tasks import Task
 from spanloop.backend.transfer.from_tasks import leave_out
 from spanloop.backend.transfer.survey import quoted_from, strings
-from spanloop.corpus.formats import FormatError, InputFile
+from spanloop.corpus.document import overlap
+from spanloop.corpus.formats import FormatError, InputFile, Notes
 from spanloop.corpus.formats.files import Record, whole_number
 from spanloop.corpus.formats.tables import find_header, table_rows
 
@@ -45,7 +47,7 @@ def table_records(file: InputFile) -> Iterator[tuple[int, Record]]:
         yield row.number, record
 
 
-def nest(record: Record, config: LabelingConfig | None) -> Record:
+def nest(record: Record, config: LabelingConfig | None, notes: Notes) -> Record:
     """The task of a CSV or JSON-MIN row, in which data and each control's regions lie side by side."""
     controls = {
         key: values
@@ -62,6 +64,18 @@ def nest(record: Record, config: LabelingConfig | None) -> Record:
             if control in (*field.control_of.values(), field.context_control):
                 name = field.name
         result += [{"type": "labels", "from_name": control, "to_name": name, "value": one} for one in values]
+    # A row does not say who drew a region, and one in a window's grey is most often a suggestion.
+    if window := Task(id=0, data=data).window:
+        for region in result:
+            region["origin"] = "prediction"
+            value = region["value"]
+            with suppress(TypeError, KeyError):
+                in_grey = value["labels"] != [CONTEXT_LABEL] and not overlap(
+                    (value["start"], value["end"]), window
+                )
+                notes.add(
+                    "spans outside their window, left out (the JSON export tells whose they are)", "", in_grey
+                )
     annotation: Record = {"result": result}
     with suppress(ValueError, TypeError):
         annotation |= {"updated_at": datetime.fromisoformat(record.get("updated_at", ""))}

@@ -20,7 +20,6 @@ from spanloop.backend.transfer.to_tasks import (
     plain_field,
     task_data,
     windows,
-    without_suggestions,
 )
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats import FormatError, InputFile, Notes
@@ -37,7 +36,7 @@ def _tasks(file: InputFile, config: LabelingConfig | None) -> Iterator[tuple[int
     for position, (line, record) in enumerate(records, 1):
         if "data" not in record or "annotation_id" in record:
             file.notes.add(_FLAT)
-            record = nest(record, config)
+            record = nest(record, config, file.notes)
         record["id"] = whole_number(record.get("id"))
         if type(record["id"]) is not int or not 0 <= record["id"] < 2**63:
             record["id"] = position
@@ -111,7 +110,7 @@ def _records(documents: Iterable[Document], notes: Notes) -> Iterator[Record]:
     ids = count(1)
     for document in documents:
         field = plain_field(Schema.of([document]).entities)
-        known, task_id = without_suggestions(document), next(ids)
+        known, task_id = document.without_suggestions(), next(ids)
         source = Task(id=task_id, data=task_data(known, "text", task_id))
         record = _record(
             task_id, source.data, known if known.is_fully_reviewed and known.text else None, field

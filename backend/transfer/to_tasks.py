@@ -3,7 +3,6 @@
 import re
 import zlib
 from collections.abc import Hashable
-from dataclasses import replace
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
@@ -28,11 +27,6 @@ def label_set(document: Document) -> frozenset[object]:
 
 def fingerprint(document: Document) -> str:
     return f"{zlib.crc32(''.join(sorted(map(ascii, label_set(document)))).encode()):08x}"
-
-
-def without_suggestions(document: Document) -> Document:
-    relations = tuple(relation for relation in document.relations if relation.score is None)
-    return replace(document, relations=relations).with_spans(s for s in document.spans if s.source is None)
 
 
 def task_data(document: Document, key: str, position: int) -> dict[str, Any]:

@@ -6,16 +6,28 @@ from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise, permutations
 from pathlib import Path
+from typing import cast
 from urllib.parse import quote, unquote
 
-from spanloop.corpus.document import Document, Relation, Span, Stretch
+from spanloop.corpus.document import Document, Relation, Source, Span, Stretch
 from spanloop.corpus.formats.files import FormatError, InputFile
-from spanloop.corpus.formats.labels import Link, align, assemble, known_text, marks, note_by_name, whole
+from spanloop.corpus.formats.labels import (
+    align,
+    assemble,
+    known_text,
+    marks,
+    note_by_name,
+    unreviewed_if_suggested,
+    whole,
+)
 from spanloop.corpus.formats.notes import Notes
 from spanloop.corpus.formats.text import files_under, id_in
 
 _ENTITY = re.compile(r"(T\S*)\s+(\S+) +([0-9]{1,12} +[0-9]{1,12}(?:;[0-9]{1,12} +[0-9]{1,12})*)(?:\s(.*))?")
-_RELATION = re.compile(r"R\S*\s+(\S+) +[^\s:]+:(\S+) +[^\s:]+:(\S+)(?:\s.*)?")
+_RELATION = re.compile(r"(R\S*)\s+(\S+) +([^\s:]+):(\S+) +[^\s:]+:(\S+)(?:\s.*)?")
+_MARKS = re.compile(
+    r"#\S*\s+AnnotatorNotes (\S+)\s+source=(model|dictionary)(?: score=([0-9]+\.?[0-9]*(?:e-?[0-9]+)?))?\s*"
+)
 _EQUIVALENCE = re.compile(r"\*\s+(\S+)((?: +\S+){2,100})\s*")
 _OTHER = re.compile(r"[EAMN#]\S*\s.*")
 _LINE_BREAK = re.compile("[\n\r\v\f\x1c-\x1e\x85\u2028\u2029]")
@@ -27,7 +39,8 @@ _LONGEST_NAME = 200  # bytes; file systems allow 255
 def _document(id: str, text: str, ann: InputFile) -> Document:
     entities: dict[str, tuple[int, str, list[Stretch]]] = {}
     quotes: list[tuple[list[Stretch], str]] = []
-    links: list[Link] = []
+    links: list[tuple[str, str, str, str]] = []  # id, head, tail, label
+    suggested: dict[str, tuple[float | None, Source]] = {}
     for number, line in ann.lines():
         line = line.lstrip()
         if entity := _ENTITY.fullmatch(line):
@@ -37,9 +50,12 @@ def _document(id: str, text: str, ann: InputFile) -> Document:
             entities[entity[1]] = number, unquote(entity[2]), sorted(parts)
             quotes += [(parts, entity[4])] if entity[4] else []
         elif relation := _RELATION.fullmatch(line):
-            links.append((relation[2], relation[3], unquote(relation[1]), None))
+            head, tail = relation.group(5, 4) if relation[3] == "Arg2" else relation.group(4, 5)
+            links.append((relation[1], head, tail, unquote(relation[2])))
         elif same := _EQUIVALENCE.fullmatch(line):
-            links += [(*pair, unquote(same[1]), None) for pair in permutations(same[2].split(), 2)]
+            links += [("*", one, other, unquote(same[1])) for one, other in permutations(same[2].split(), 2)]
+        elif mark := _MARKS.fullmatch(line):
+            suggested[mark[1]] = float(mark[3]) if mark[3] else None, cast(Source, mark[2])
         elif _OTHER.fullmatch(line):
             ann.notes.add("events, attributes and notes, left out", str(ann.path))
         elif line:
@@ -50,14 +66,17 @@ def _document(id: str, text: str, ann: InputFile) -> Document:
     text = align([text], quotes, ann.notes, str(ann.path))
     spans: dict[Hashable, Span] = {}
     for name, (number, label, parts) in entities.items():
-        spans[name] = span = Span(parts[0][0], max(end for _, end in parts), label)
+        spans[name] = span = Span(
+            parts[0][0], max(end for _, end in parts), label, *suggested.get(name, (None, None))
+        )
         with ann.at(number):
             Document(id, text, (span,))
         if any(text[left[1] : right[0]].strip() for left, right in pairwise(parts)):
             ann.notes.add("discontinuous spans, joined across their gaps", ann.place(number))
         elif len(parts) > 1:
             ann.notes.add("discontinuous spans parted only by white space, joined", ann.place(number))
-    return assemble(whole(id, text), spans, links, ann.notes, str(ann.path))
+    scored = [(head, tail, label, suggested.get(name, (None,))[0]) for name, head, tail, label in links]
+    return unreviewed_if_suggested(assemble(whole(id, text), spans, scored, ann.notes, str(ann.path)))
 
 
 def read(file: InputFile) -> Iterator[Document]:

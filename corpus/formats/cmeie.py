@@ -2,12 +2,14 @@
 
 import re
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 
 from spanloop.corpus.document import Document, Relation, Schema, Span
 from spanloop.corpus.errors import DocumentError
 from spanloop.corpus.formats.files import InputFile, Record, json_line, take, take_id, take_label
+from spanloop.corpus.formats.jsonl import take_score, take_source
 from spanloop.corpus.formats.labels import known_text, marks, unlinked_spans
 from spanloop.corpus.formats.notes import Notes
 
@@ -58,7 +60,23 @@ def _document(record: Record, default_id: str, notes: Notes) -> Document:
     id, text = take_id(record, default_id), take(record, "text", str)
     if record.get("spo_list") is None:
         return Document(id, text)
-    return place_triples(id, text, [_triple(spo) for spo in take(record, "spo_list", list)], notes)
+    listed = [(_triple(spo), spo) for spo in take(record, "spo_list", list)]
+    document = place_triples(id, text, [triple for triple, _ in listed], notes)
+    scores = {triple: take_score(spo) for triple, spo in listed if take_source(spo)}
+    if not scores:
+        return document
+    # Some triples are a model's, and so are the names that no person's triple has.
+    vetted = {end for triple, _ in listed if triple not in scores for end in (triple[0], triple[2])}
+    names = [(document.name(span), span.label) for span in document.spans]
+    spans = (
+        span if name in vetted else replace(span, source="model")
+        for span, name in zip(document.spans, names, strict=True)
+    )
+    relations = (
+        replace(one, score=scores.get((names[one.head], one.label, names[one.tail])))
+        for one in document.relations
+    )
+    return replace(document, spans=tuple(spans), relations=tuple(relations), reviewed=())
 
 
 def read(file: InputFile) -> Iterator[Document]:
@@ -79,7 +97,7 @@ def write(documents: Iterable[Document], notes: Notes) -> Iterator[str]:
     for document in known_text(documents, notes, unlabelled=True):
         notes.add("spans in no relation, left out", f"document {document.id}", unlinked_spans(document))
         record: Record = {"id": document.id, "text": document.text}
-        if document.is_labelled:
+        if document.reviewed or document.relations:
             record["spo_list"] = [
                 {"predicate": label, "subject": head, "subject_type": head_type}
                 | {"object": {"@value": tail}, "object_type": {"@value": tail_type}}

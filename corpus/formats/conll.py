@@ -41,7 +41,13 @@ def _read(file: InputFile, *, roles: bool) -> Iterator[Document]:
     lines = ((number, line) for number, line in file.lines() if not is_remark(line))
     sentences = (group for filled, group in groupby(lines, key=lambda pair: bool(pair[1].strip())) if filled)
     for number, sentence in enumerate(sentences, 1):
-        tokens, tags = zip(*_tagged(file, sentence, roles=roles), strict=True)
+        rows = list(sentence)
+        tokens, tags = zip(*_tagged(file, rows, roles=roles), strict=True)
+        counting = tokens in (tuple(map(str, range(first, first + len(tokens)))) for first in (0, 1))
+        if counting and len(tokens) > 1 and len(rows[0][1].split()) > 2:
+            raise file.error(
+                rows[0][0], "the first column only counts; remove it, so that the token comes first"
+            )
         text, places = join_tokens(tokens)
         spans: list[Span] = []
         previous = "O"

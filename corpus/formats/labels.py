@@ -67,6 +67,11 @@ def is_suggested(document: Document) -> bool:
     )
 
 
+def unreviewed_if_suggested(document: Document) -> Document:
+    """For formats that can mark a suggestion, but cannot say which text a person reviewed."""
+    return replace(document, reviewed=()) if is_suggested(document) else document
+
+
 def marks(label: Span | Relation) -> Record:
     """The keys that tell a suggestion from a person's label."""
     source = label.source if isinstance(label, Span) else None if label.score is None else "model"

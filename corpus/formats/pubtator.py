@@ -11,6 +11,8 @@ from spanloop.corpus.formats.labels import Link, align, assemble, whole
 
 PASSAGE = re.compile(r"([^\s|]+)\|([ta])\|(.*)")
 _MENTION = re.compile(r"[^\t]+\t([0-9]{1,12})\t([0-9]{1,12})\t([^\t]*)\t([^\t]+)(?:\t([^\t]*).*)?")
+# A bar parts the concepts of one mention, except in the id of a sequence variant, such as p|SUB|V|600|E.
+_VARIANT = re.compile(r"\|(?:SUB|DEL|INS|INDEL|DELINS|DUP|FS|Allele)\|")
 _RELATION = re.compile(r"[^\t]+\t([^\t0-9][^\t]*)\t([^\t]+)\t([^\t]+)(?:\t.*)?")
 
 
@@ -28,7 +30,9 @@ def _document(file: InputFile, id: str, lines: Iterable[tuple[int, str]]) -> Doc
             with file.at(number):
                 Document(id, " ".join(passages.values()), (span,))
             quotes.append(([span.stretch], mention[3]))
-            for concept in re.split("[|,;]", mention[5] or ""):
+            for concept in re.split(
+                "[,;]" if _VARIANT.search(mention[5] or "") else "[|,;]", mention[5] or ""
+            ):
                 mentions_of.setdefault(concept, []).append(number)
         elif passages and (relation := _RELATION.fullmatch(line.rstrip())):
             concept_links.append(relation.groups())

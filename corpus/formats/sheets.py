@@ -103,6 +103,8 @@ def read(file: InputFile) -> Iterator[Document]:
     count = 0
     for number, cells in _named_rows(file):
         id, text = cells.get("id", "").strip(), cells["text"]
+        if not text.strip() and cells.get("relation", "").strip():
+            raise file.error(number, "this triple has no text; unmerge the cells, and give each row its text")
         if not text.strip():
             file.notes.add("rows with no text, left out", file.place(number))
         elif "relation" in cells and all(end in cells for end in _ENDS):

@@ -5,8 +5,8 @@ from collections.abc import Iterable, Iterator
 from spanloop.corpus.document import Document, Relation, Span
 from spanloop.corpus.errors import DocumentError
 from spanloop.corpus.formats.files import InputFile, Record, json_list, take, take_id, take_label
-from spanloop.corpus.formats.jsonl import take_reviewed
-from spanloop.corpus.formats.labels import known_text, marks, note_by_name
+from spanloop.corpus.formats.jsonl import take_reviewed, take_score, take_source
+from spanloop.corpus.formats.labels import known_text, marks, note_by_name, unreviewed_if_suggested
 from spanloop.corpus.formats.notes import Notes
 from spanloop.corpus.formats.tokens import join_tokens, split_tokens, token_range
 
@@ -23,13 +23,22 @@ def _document(record: Record, default_id: str) -> Document:
             raise DocumentError(
                 f"entity {first}-{end} is empty or outside the {len(tokens)} tokens; the end is exclusive"
             )
-        spans.append(Span(places[first][0], places[end - 1][1], take_label(entity, "type")))
+        spans.append(
+            Span(
+                places[first][0],
+                places[end - 1][1],
+                take_label(entity, "type"),
+                take_score(entity),
+                take_source(entity),
+            )
+        )
     relations = tuple(
-        Relation(take(relation, "head", int), take(relation, "tail", int), take_label(relation, "type"))
-        for relation in take(record, "relations", list, [])
+        Relation(take(link, "head", int), take(link, "tail", int), take_label(link, "type"), take_score(link))
+        for link in take(record, "relations", list, [])
     )
     reviewed = take_reviewed({}, text, labelled="entities" in record)
-    return Document(take_id(record, default_id, "orig_id"), text, tuple(spans), relations, reviewed)
+    id = take_id(record, default_id, "orig_id")
+    return unreviewed_if_suggested(Document(id, text, tuple(spans), relations, reviewed))
 
 
 def read(file: InputFile) -> Iterator[Document]:

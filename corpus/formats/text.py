@@ -1,5 +1,6 @@
 """Unlabelled text: a document a line, or in a folder a document a file."""
 
+import os
 import re
 from collections.abc import Iterator
 from dataclasses import replace
@@ -18,7 +19,8 @@ def files_under(folder: Path) -> list[Path]:
 
 
 def id_in(folder: Path, path: Path) -> str:
-    return path.relative_to(folder).with_suffix("").as_posix()
+    """A name in another encoding, as from a zip made on Windows, keeps its bytes as escapes."""
+    return os.fsencode(path.relative_to(folder).with_suffix("").as_posix()).decode(errors="backslashreplace")
 
 
 def _read_folder(folder: InputFile) -> Iterator[Document]:

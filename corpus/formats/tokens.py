@@ -34,7 +34,7 @@ def token_range(tokens: Sequence[Stretch], span: Span) -> tuple[int, int]:
 
 def join_tokens(tokens: Sequence[str]) -> tuple[str, list[Stretch]]:
     """The text and each token's place in it. Words get a space between them, and Chinese characters none."""
-    by_character = all(len(token) == 1 for token in tokens) and any(
+    by_character = all(len(token) == 1 or not any(map(str.isalnum, token)) for token in tokens) and any(
         token.isspace() or _UNSPACED_CHARACTER.match(token) for token in tokens
     )
     parts: list[str] = []

@@ -81,7 +81,10 @@ def test_relations_as_annotators_leave_them():
         (1, "r", 2),
         (2, "r", 1),
     }
-    assert notes.lines() == ["relations with a missing end, left out: 1 (task 1)"]
+    assert notes.lines() == [
+        "relations with no label, given the only one known: 1 (task 1)",
+        "relations with a missing end, left out: 1 (task 1)",
+    ]
 
 
 def test_the_config_says_that_a_label_is_not_the_only_one(tmp_path):
