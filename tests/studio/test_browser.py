@@ -120,7 +120,7 @@ def test_connect_label_retrain_correct_and_export(site, backend, page):
 
     # Correct its label, and mark one more word.
     (other,) = set(clinic.SCHEMA.relations) - {truth.relations[0].label}
-    word = text[-4:-1]
+    word = text[-2]  # One character, so that no edge of the grey runs through it.
     mark(page, word, "症状")
     toggle_relation_labels(page, other, truth.relations[0].label)
     submit(page)
@@ -131,7 +131,7 @@ def test_connect_label_retrain_correct_and_export(site, backend, page):
     assert [span.key for span in exported[text].spans] == [
         drug,
         symptom,
-        (len(text) - 4, len(text) - 1, "症状"),
+        (len(text) - 2, len(text) - 1, "症状"),
     ]
     assert clinic.triples(exported[text]) == {(drug, other, symptom)}
     assert exported[text].reviewed == ((start, end),)
