@@ -377,7 +377,7 @@ def test_a_project_changes_under_the_backend(project, site, backend):
 
 @pytest.mark.parametrize("submissions", [60, pytest.param(1000, marks=thorough)])
 def test_five_annotators_lose_nothing_while_rounds_publish(project, site, backend, submissions):
-    gold = clinic.sentences(submissions * 2 // 3)
+    gold = clinic.sentences(min(3 * submissions, 800))  # Enough text that the pool never runs out.
     project_id = site.new_project(gold)
     backend.start().connect(project_id, top_k=max(20, submissions // 10), min_window=6, max_window=12)
     backend.settled(project_id)

@@ -37,8 +37,13 @@ def test_a_corpus_goes_in_once_and_comes_out_whole(site, backend, tmp_path):
         )
         lines = backend.run("convert", tmp_path / name, "--out", "-").splitlines()
         found = [jsonl.from_json(json.loads(line)) for line in lines]
+        # A flat row cannot say who drew a span outside its window, so that span is left out.
+        expected = [
+            one.with_spans(s for s in one.spans if kind == "JSON" or one.touches_reviewed(*s.stretch))
+            for one in DOCUMENTS
+        ]
         assert [(one.id, one.text, one.spans, one.reviewed) for one in found] == [
-            (one.id, one.text, one.spans, one.reviewed) for one in DOCUMENTS
+            (one.id, one.text, one.spans, one.reviewed) for one in expected
         ], kind
         assert bool(found[0].relations) == (kind == "JSON")
 
