@@ -257,3 +257,6 @@ def evaluate(gold: Path, predicted: Path, as_json: bool, format: str | None, enc
     width = max(_width(label) for label, _ in rows)
     for label, figures in rows:
         click.echo(label + " " * (width - _width(label)) + figures)
+
+
+COMMANDS = (evaluate, convert, export, import_)

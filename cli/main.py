@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from spanloop.cli import backend, files, models, terms
+from spanloop.cli import backend, facts, files, models, rounds, simulate, status, terms, upkeep
 from spanloop.corpus import SpanloopError
 
 
@@ -27,10 +27,6 @@ def main() -> None:
     logging.getLogger("spanloop").setLevel(logging.INFO)
 
 
-for command in (backend.serve, backend.worker, backend.connect, backend.disconnect, backend.status):
-    main.add_command(command)
-main.add_command(models.train)
-main.add_command(models.predict)
-for command in (files.evaluate, files.convert, files.export, files.import_):
-    main.add_command(command)
-main.add_command(terms.dictionary)
+for module in (backend, facts, files, models, rounds, simulate, status, terms, upkeep):
+    for command in module.COMMANDS:
+        main.add_command(command)

@@ -128,3 +128,6 @@ def predict(
         )
         with tqdm(predicted, desc="Predicting", unit=" documents", disable=None) as counted:
             stream.writelines(jsonl.write(counted))
+
+
+COMMANDS = (train, predict)

@@ -197,3 +197,6 @@ def _write_sheet(rows: list[tuple[str | int, ...]], out: Path) -> None:
         sheet.append([cell(value) for value in row])
     with staged(out) as draft:
         book.save(draft)
+
+
+COMMANDS = (dictionary,)

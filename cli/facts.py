@@ -1,0 +1,3 @@
+"""`spanloop facts`."""
+
+COMMANDS = ()

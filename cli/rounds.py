@@ -1,0 +1,3 @@
+"""Commands that steer a project's models and predictions."""
+
+COMMANDS = ()

@@ -1,0 +1,3 @@
+"""`spanloop simulate`."""
+
+COMMANDS = ()

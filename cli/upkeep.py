@@ -1,0 +1,3 @@
+"""`spanloop doctor` and `spanloop tidy`."""
+
+COMMANDS = ()

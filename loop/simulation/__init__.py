@@ -1,0 +1,1 @@
+"""The loop, replayed against gold labels."""
