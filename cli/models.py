@@ -1,5 +1,8 @@
 """`spanloop train` and `spanloop predict`."""
 
+import atexit
+import gc
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,8 +18,19 @@ from spanloop.corpus.formats import InputFile, cmeie, jsonl
 cache_option = click.option(
     "--cache-dir",
     type=click.Path(file_okay=False, path_type=Path),
-    help="Keep the encoder's vectors here (10 GB at most), so that known text is not encoded again.",
+    help="Keep the encoder's vectors here, so that known text is not encoded again. "
+    "SPANLOOP_CACHE_GB limits them, to 10 GB by default.",
 )
+
+
+def prepare_for_torch() -> None:
+    """Call before importing spanloop.model, in a command whose process ends with it."""
+    # Threads that spin while they wait are several times slower than one thread on a busy machine.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+    # torch and transformers make a million lasting objects. Searching these for garbage, as they
+    # are made and again at exit, would take a third of a short run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager
@@ -74,6 +88,7 @@ def train(
     ]
     options["schema"] = schema and cmeie.read_schema(InputFile(schema, encoding))
 
+    prepare_for_torch()
     from spanloop import model
     from spanloop.model.folder import check_destination
 
@@ -113,6 +128,7 @@ def predict(
             f"{out} is the input, whose labels would be lost; name another file", param_hint="--out"
         )
 
+    prepare_for_torch()
     from tqdm import tqdm
 
     from spanloop.model import load

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import math
 import os
 import tempfile
 import uuid
@@ -11,11 +12,22 @@ from pathlib import Path
 import torch
 from torch import Tensor
 
+from spanloop.model.errors import ModelError
+
 logger = logging.getLogger(__name__)
 
-DEFAULT_LIMIT = 10 * 10**9
+DEFAULT_GB = 10
 STORED = torch.float16
 _SHARDS = 256
+
+
+def cache_limit() -> int:
+    """In bytes."""
+    setting = os.environ.get("SPANLOOP_CACHE_GB") or DEFAULT_GB
+    with contextlib.suppress(ValueError):
+        if 0 <= float(setting) < math.inf:
+            return int(float(setting) * 10**9)
+    raise ModelError(f"SPANLOOP_CACHE_GB is {setting!r}; give a number of gigabytes, such as 10 or 0.5")
 
 
 def _to_bytes(vectors: Tensor) -> bytes:
@@ -30,16 +42,20 @@ class VectorCache:
     """One file for each entry, under a hexadecimal key. The entries used longest ago go first.
 
     Files appear by renaming and carry a checksum, so no lock is needed. Each shard keeps to its share
-    of the limit, so a write looks at a small part of the cache only.
+    of the limit, and is looked over only when this object has written a sixteenth of that share.
     """
 
-    def __init__(self, folder: Path, *, limit: int = DEFAULT_LIMIT) -> None:
+    def __init__(self, folder: Path, *, limit: int | None = None) -> None:
         self.folder = Path(folder) / "vectors"
-        self.limit = limit
+        self.limit = cache_limit() if limit is None else limit
+        self._room: dict[str, int] = {}  # by shard: the bytes that may be written before the next look
         self._warned = False
 
     def _path(self, key: str) -> Path:
         return self.folder / key[:2] / key
+
+    def __contains__(self, key: str) -> bool:
+        return os.path.exists(self._path(key))  # noqa: PTH110 (this one is False for a forbidden folder)
 
     def get(self, key: str, rows: int) -> Tensor | None:
         path = self._path(key)
@@ -55,12 +71,16 @@ class VectorCache:
 
     def put(self, key: str, vectors: Tensor) -> None:
         path, data = self._path(key), _to_bytes(vectors)
+        if len(data) > self.limit // _SHARDS:
+            return
         draft = path.with_name(uuid.uuid4().hex)
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             draft.write_bytes(zlib.crc32(data).to_bytes(4) + data)
             draft.replace(path)
-            self._trim(path.parent)
+            self._room[key[:2]] = self._room.get(key[:2], 0) - len(data) - 4
+            if self._room[key[:2]] < 0:
+                self._trim(path.parent)
         except OSError as error:
             with contextlib.suppress(OSError):
                 draft.unlink()
@@ -74,7 +94,9 @@ class VectorCache:
             with contextlib.suppress(FileNotFoundError):  # another process was quicker
                 status = entry.stat()
                 entries.append((status.st_mtime_ns, status.st_size, entry.path))
-        excess = sum(size for _, size, _ in entries) - self.limit // _SHARDS
+        share = self.limit // _SHARDS
+        self._room[shard.name] = share // 16
+        excess = sum(size for _, size, _ in entries) + share // 16 - share
         for _, size, path in sorted(entries):
             if excess <= 0:
                 break

@@ -1,5 +1,6 @@
 """Getting batches onto the device: in which precision, how padded, and what if they do not fit."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -10,14 +11,19 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from spanloop.model.errors import ModelError
+
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+PRECISIONS = ("auto", "bfloat16", "float32", "int8")
 
 
 @dataclass(frozen=True)
 class Hardware:
     device: torch.device
     dtype: torch.dtype  # of the large matrix products
+    int8: bool = False  # but those of a frozen encoder run in 8 bits
 
     @property
     def is_gpu(self) -> bool:
@@ -30,12 +36,18 @@ class Hardware:
 @cache
 def hardware() -> Hardware:
     """CUDA if there is one, else the CPU. Never called on import: a process that asked cannot fork."""
-    if torch.cuda.is_available():
-        native = torch.cuda.is_bf16_supported(including_emulation=False)
-        return Hardware(torch.device("cuda"), torch.bfloat16 if native else torch.float16)
-    # Without these instructions bfloat16 is emulated, and slower than float32.
-    native = torch.cpu._is_avx512_bf16_supported()
-    return Hardware(torch.device("cpu"), torch.bfloat16 if native else torch.float32)
+    precision = os.environ.get("SPANLOOP_PRECISION") or "auto"
+    if precision not in PRECISIONS:
+        raise ModelError(f"SPANLOOP_PRECISION is {precision!r}; use one of {', '.join(PRECISIONS)}")
+    gpu = precision != "int8" and torch.cuda.is_available()
+    if precision == "auto" and gpu:
+        precision = "bfloat16" if torch.cuda.is_bf16_supported(including_emulation=False) else "float16"
+    elif precision == "auto":
+        # Without these instructions bfloat16 is emulated, and slower than float32.
+        precision = "bfloat16" if torch.cpu._is_avx512_bf16_supported() else "int8"
+    if precision == "int8":
+        return Hardware(torch.device("cpu"), torch.float32, int8=True)
+    return Hardware(torch.device("cuda" if gpu else "cpu"), getattr(torch, precision))
 
 
 def pack(lengths: Sequence[int], *, tokens: int, size: int | None = None) -> list[list[int]]:
@@ -93,9 +105,16 @@ def shrinking(attempt: Callable[[int], Result], most: int) -> Result:
 
 
 def map_batches(
-    function: Callable[[Sequence[Item]], list[Result]], items: Sequence[Item], lengths: Sequence[int]
+    function: Callable[[Sequence[Item]], list[Result]],
+    items: Sequence[Item],
+    lengths: Sequence[int],
+    *,
+    alike: bool = False,
 ) -> list[Result]:
-    """Apply a function that takes batches, and return its results in the order of `items`."""
+    """Apply a function that takes batches, and return its results in the order of `items`.
+
+    With `alike`, an item is padded as it would be alone. Sums then run in the same order in any company.
+    """
 
     def run(batch: list[Item]) -> list[Result]:
         return shrinking(
@@ -103,6 +122,11 @@ def map_batches(
         )
 
     results: dict[int, Result] = {}
-    for indices in pack(lengths, tokens=16384 if hardware().is_gpu else 1024):
-        results.update(zip(indices, run([items[index] for index in indices]), strict=True))
+    groups: dict[int, list[int]] = {}
+    for index, length in enumerate(lengths):
+        groups.setdefault(padded_length(length) if alike else 0, []).append(index)
+    for group in groups.values():
+        for places in pack([lengths[index] for index in group], tokens=16384 if hardware().is_gpu else 1024):
+            indices = [group[place] for place in places]
+            results.update(zip(indices, run([items[index] for index in indices]), strict=True))
     return [results[index] for index in range(len(items))]

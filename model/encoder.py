@@ -4,9 +4,9 @@ import copy
 import hashlib
 import logging
 import threading
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
-from functools import lru_cache
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -17,8 +17,9 @@ from tokenizers import Tokenizer, normalizers
 from torch import Tensor, nn
 
 from spanloop.model.cache import STORED, VectorCache
-from spanloop.model.device import hardware, map_batches, on_device, pad, padded_length
+from spanloop.model.device import Hardware, hardware, map_batches, on_device, pad, padded_length
 from spanloop.model.errors import EncoderError
+from spanloop.model.partial import idle_layers_give, partial_copy
 from spanloop.model.units import Chunk, cut_chunks, encodable
 
 logger = logging.getLogger(__name__)
@@ -59,7 +60,39 @@ class Encoder:
         del self.layers[self.bands[-1].stop :]
         self.width: int = len(self.bands) * transformer.config.hidden_size
         transformer.to(hardware().device, hardware().dtype)
+        self.precision = str(hardware().dtype)
+        self._pretrained = self
+        self._first = self.bands[0].start  # the layers below it are never read, and never tuned
+        self._lower: Any = None  # a transformer that runs only those
+        self._int8: Callable[[Sequence[Chunk]], Sequence[Tensor]] | None = None
+        if hardware().int8:
+            self._quantise()
         self._encode(self.chunks("a"))  # what is no text encoder fails here, and not in the midst of training
+
+    def _quantise(self) -> None:
+        from spanloop.model import int8
+
+        probe = on_device(self.chunks(int8.PROBE)[0].token_ids[None])
+        layers = int8.quantise(
+            self.transformer.config,
+            self.layers,
+            lambda: self.transformer(input_ids=probe, output_hidden_states=True).hidden_states,
+            self._first,
+        )
+        if layers is None:
+            logger.info(
+                "The encoder %s does not suit 8 bits, and runs in float32, which is slower.", self.name
+            )
+            return
+        embeddings, _ = self._partial(range(0))
+        self.precision = int8.VERSION
+        self._int8 = lambda chunks: layers(
+            self._run(embeddings, chunks)[0], [len(chunk.token_ids) for chunk in chunks]
+        )
+
+    def _partial(self, run: range, *, own: bool = False) -> tuple[Any, nn.ModuleList]:
+        probe = partial(self._run, chunks=self.chunks("a"))
+        return partial_copy(self.transformer, self.layers, probe, run=run, own=own)
 
     def chunks(self, text: str) -> list[Chunk]:
         encoding = self._tokenizer.encode(encodable(text), add_special_tokens=False)
@@ -77,7 +110,7 @@ class Encoder:
             )
         )
 
-    def hidden_states(self, chunks: Sequence[Chunk]) -> Sequence[Tensor]:
+    def _run(self, transformer: Any, chunks: Sequence[Chunk]) -> Sequence[Tensor]:
         """[chunks, tokens, hidden] after the embeddings and after each layer."""
         length = padded_length(max(len(chunk.token_ids) for chunk in chunks))
         ids = np.full((len(chunks), length), self._pad_id)
@@ -85,16 +118,30 @@ class Encoder:
         for row, chunk in enumerate(chunks):
             ids[row, : len(chunk.token_ids)] = chunk.token_ids
             mask[row, : len(chunk.token_ids)] = 1
-        output = self.transformer(
+        output = transformer(
             input_ids=on_device(ids), attention_mask=on_device(mask), output_hidden_states=True
         )
         states: Sequence[Tensor] = output.hidden_states
         return states
 
-    def forward(self, chunks: Sequence[Chunk]) -> Tensor:
-        """[chunks, units, width], padded with zeros."""
-        states = self.hidden_states(chunks)[1:]
-        tokens = torch.cat([torch.stack([states[i] for i in band]).mean(0) for band in self.bands], dim=-1)
+    def _states(self, chunks: Sequence[Chunk], lower: Tensor | None = None) -> Sequence[Tensor]:
+        """[chunks, tokens, hidden] after the lower layers, and after each layer above them."""
+        if self.tuned_from is None:
+            return self._int8(chunks) if self._int8 else self._run(self.transformer, chunks)[self._first :]
+        with idle_layers_give(self.lower_states(chunks) if lower is None else lower):
+            return self._run(self.transformer, chunks)[self._first :]
+
+    def lower_states(self, chunks: Sequence[Chunk]) -> Tensor:
+        """[chunks, tokens, hidden] as a fork's tuned layers get them."""
+        return self._int8(chunks)[0] if self._int8 else self._run(self._lower, chunks)[self._first]
+
+    def forward(self, chunks: Sequence[Chunk], lower: Tensor | None = None) -> Tensor:
+        """[chunks, units, width], padded with zeros. A fork takes its `lower_states`, if they are known."""
+        return self._pool(chunks, self._states(chunks, lower))
+
+    def _pool(self, chunks: Sequence[Chunk], states: Sequence[Tensor]) -> Tensor:
+        bands = ([states[layer + 1 - self._first] for layer in band] for band in self.bands)
+        tokens = torch.cat([torch.stack(band).mean(0) for band in bands], dim=-1)
         ranges = pad([chunk.token_ranges for chunk in chunks], padded_length(max(map(len, chunks))))
         starts, ends = ranges.split(1, dim=-1)
         positions = torch.arange(tokens.shape[1], device=tokens.device)
@@ -105,6 +152,38 @@ class Encoder:
         """[units, width] for each chunk, on the CPU, and rounded alike whether cached or not."""
         if self.tuned_from is not None:
             cache = None  # the next round tunes again, so these vectors would only push others out
+        return self._fetch(chunks, cache, self._encode)
+
+    def all_vectors(self, chunks: Sequence[Chunk], cache: VectorCache | None = None) -> list[Tensor]:
+        """As `vectors`, but a fork gives the pretrained ones and then its own: [units, 2 * width].
+
+        The lower layers, which the two share, run once.
+        """
+        if self.tuned_from is None:
+            return self.vectors(chunks, cache)
+        pretrained, tuned = self._pretrained, {}
+
+        @torch.no_grad()
+        def encode_both(batch: Sequence[Chunk]) -> list[Tensor]:
+            states = pretrained._states(batch)
+            tuned.update(zip(map(self._key, batch), self._encode(batch, states[0]), strict=True))
+            return _unpad(batch, pretrained._pool(batch, states))
+
+        frozen, keys = pretrained._fetch(chunks, cache, encode_both), list(map(self._key, chunks))
+        rest = {key: chunk for key, chunk in zip(keys, chunks, strict=True) if key not in tuned}
+        tuned.update(zip(rest, self.vectors(list(rest.values())), strict=True))
+        return [torch.cat([first, tuned[key]], dim=-1) for first, key in zip(frozen, keys, strict=True)]
+
+    def is_cached(self, text: str, cache: VectorCache) -> bool:
+        """Whether the cache has all of the text's pretrained vectors. It tokenizes, but reads no entry."""
+        return all(self._key(chunk) in cache for chunk in self.chunks(text))
+
+    def _fetch(
+        self,
+        chunks: Sequence[Chunk],
+        cache: VectorCache | None,
+        encode: Callable[[Sequence[Chunk]], list[Tensor]],
+    ) -> list[Tensor]:
         keys = [self._key(chunk) for chunk in chunks]
         distinct = dict(zip(keys, chunks, strict=True))
         found: dict[str, Tensor] = {}
@@ -113,32 +192,35 @@ class Encoder:
                 found[key] = cached
         missing = {key: chunk for key, chunk in distinct.items() if key not in found}
         lengths = [len(chunk.token_ids) for chunk in missing.values()]
-        for key, fresh in zip(
-            missing, map_batches(self._encode, list(missing.values()), lengths), strict=True
-        ):
+        # 8-bit layers take each text alone anyway, and a GPU needs its large batches.
+        alike = not (self._int8 or hardware().is_gpu)
+        encoded = map_batches(encode, list(missing.values()), lengths, alike=alike)
+        for key, fresh in zip(missing, encoded, strict=True):
             found[key] = fresh
             if cache:
                 cache.put(key, fresh)
         return [found[key] for key in keys]
 
     @torch.no_grad()
-    def _encode(self, chunks: Sequence[Chunk]) -> list[Tensor]:
-        padded = self.forward(chunks).to("cpu", STORED)
-        return [rows[: len(chunk)] for rows, chunk in zip(padded, chunks, strict=True)]
+    def _encode(self, chunks: Sequence[Chunk], lower: Tensor | None = None) -> list[Tensor]:
+        return _unpad(chunks, self.forward(chunks, lower))
 
     def _key(self, chunk: Chunk) -> str:
-        recipe = f"{self.fingerprint} {self.bands} {hardware().dtype} {len(chunk)}".encode()
+        recipe = f"{self.fingerprint} {self.bands} {self.precision} {len(chunk)}".encode()
         return hashlib.sha256(recipe + chunk.token_ids.tobytes() + chunk.token_ranges.tobytes()).hexdigest()
 
-    def fork(self, tuned_from: int) -> Self:
+    def fork(self) -> Self:
         """A copy with upper layers of its own. The lower weights are shared with this one."""
-        own = {id(weight) for weight in self.layers[tuned_from:].parameters()}
-        shared = {id(weight): weight for weight in self.transformer.parameters() if id(weight) not in own}
         fork = copy.copy(self)
-        fork.transformer = copy.deepcopy(self.transformer, shared)
-        fork.layers = copy.deepcopy(self.layers, shared)  # the copy made above, which `shared` remembers
-        fork.tuned_from = tuned_from
+        fork.transformer, fork.layers = self._partial(range(self._first, len(self.layers)), own=True)
+        if not self._int8:
+            fork._lower, _ = self._partial(range(self._first))
+        fork.tuned_from = self._first
         return fork
+
+
+def _unpad(chunks: Sequence[Chunk], padded: Tensor) -> list[Tensor]:
+    return [rows[: len(chunk)] for rows, chunk in zip(padded.to("cpu", STORED), chunks, strict=True)]
 
 
 def _fingerprint(transformer: nn.Module) -> str:
@@ -152,7 +234,7 @@ def _fingerprint(transformer: nn.Module) -> str:
 
 
 def _plain_tokenizer(tokenizer: Any) -> Tokenizer:
-    plain: Tokenizer = Tokenizer.from_str(tokenizer.backend_tokenizer.to_str())
+    plain: Tokenizer = tokenizer.backend_tokenizer
     plain.no_truncation()
     plain.no_padding()
     plain.encode_special_tokens = True  # a literal "[SEP]" is text
@@ -178,22 +260,31 @@ def _quiet_transformers() -> Iterator[None]:
         hub_logging.set_tqdm_hook(hook)
 
 
-@lru_cache(maxsize=2)
-def _load(name: str, _changed: int) -> Encoder:
+def _read(name: str, *, offline: bool) -> tuple[Any, Any]:
     from transformers import AutoModel, AutoTokenizer
 
+    options: dict[str, Any] = {"trust_remote_code": False, "local_files_only": offline}
+    transformer, report = AutoModel.from_pretrained(
+        name, dtype=torch.float32, output_loading_info=True, **options
+    )
+    tokenizer = AutoTokenizer.from_pretrained(name, **options)
+    # transformers fills in what is missing with random weights or an empty vocabulary.
+    if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
+        raise EncoderError(f"it has no weights for {min(missing)}.")
+    if len(tokenizer) <= len(tokenizer.all_special_tokens):
+        raise EncoderError("its tokenizer files are missing.")
+    return tokenizer, transformer
+
+
+@lru_cache(maxsize=2)
+def _load(name: str, _changed: int, _hardware: Hardware) -> Encoder:
     try:
         with _quiet_transformers():
-            transformer, report = AutoModel.from_pretrained(
-                name, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-            )
-            tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=False)
-            # transformers fills in what is missing with random weights or an empty vocabulary.
-            if missing := [key for key in report["missing_keys"] if "pooler" not in key]:
-                raise EncoderError(f"it has no weights for {min(missing)}.")
-            if len(tokenizer) <= len(tokenizer.all_special_tokens):
-                raise EncoderError("its tokenizer files are missing.")
-            return Encoder(name, tokenizer, transformer)
+            parts = None
+            # What has been downloaded needs no word from the hub, which may be slow or out of reach.
+            with suppress(Exception):
+                parts = _read(name, offline=True)
+            return Encoder(name, *(parts or _read(name, offline=False)))
     except Exception as error:  # the hub, the parsers and each architecture have errors of their own
         reason = str(error).strip().partition("\n")[0]
         raise EncoderError(
@@ -209,7 +300,7 @@ def load_encoder(name: str) -> Encoder:
         name = str(folder.resolve())
         changed = max((file.stat().st_mtime_ns for file in folder.iterdir() if file.is_file()), default=0)
     with _loading:
-        return _load(name, changed)
+        return _load(name, changed, hardware())
 
 
 def is_chinese(texts: Iterable[str]) -> bool:

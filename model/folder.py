@@ -128,7 +128,7 @@ def _read(path: Path, encoder_name: str | None) -> tuple[list[Reader], Memory, C
         )
     encoders = [encoder]
     if manifest.tuned_from is not None:
-        encoders.append(encoder.fork(manifest.tuned_from))
+        encoders.append(encoder.fork())
         encoders[-1].layers[manifest.tuned_from :].load_state_dict(load((path / _LAYERS).read_bytes()))
     readers = []
     for name, own in zip(_HEADS, encoders, strict=False):

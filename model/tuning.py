@@ -1,8 +1,7 @@
 """Fine-tune an encoder's upper layers. The frozen layers below them run once, and not in every epoch."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,68 +11,36 @@ from spanloop.model.device import hardware, map_batches, pad_vectors
 from spanloop.model.encoder import Encoder
 from spanloop.model.units import Chunk
 
-LOWEST = 6  # the first tuned layer, in twelfths of the encoder's depth
 _BLOCK = 256
-
-
-@contextmanager
-def _bypassing(layers: Iterable[nn.Module], output: Callable[[Tensor], Any]) -> Iterator[None]:
-    """The layers keep their places, on which some architectures depend, but do no work."""
-    layers = list(layers)
-    for layer in layers:
-        layer.forward = lambda states, *_, **__: output(states)
-    try:
-        yield
-    finally:
-        for layer in layers:
-            del layer.forward
 
 
 class Tuning:
     """A trainable copy of an encoder, for a fixed list of chunks."""
 
     def __init__(self, pretrained: Encoder, chunks: Sequence[Chunk], spool: VectorSpool) -> None:
-        self._lowest = min(
-            pretrained.bands[0].start, LOWEST * pretrained.transformer.config.num_hidden_layers // 12
-        )
-        self.encoder = pretrained.fork(self._lowest)
+        self.encoder = pretrained.fork()
         self._chunks, self._spool = chunks, spool
-        self.upper = self.encoder.layers[self._lowest :]
-        self._as_output = self._output_form()
-        with _bypassing(self.upper, self._as_output):
-            for start in range(0, len(chunks), _BLOCK):
-                block = chunks[start : start + _BLOCK]
-                for states in map_batches(
-                    self._lower_states, block, [len(chunk.token_ids) for chunk in block]
-                ):
-                    spool.append(states)
+        self.upper = self.encoder.layers[self.encoder.tuned_from :]
+        for start in range(0, len(chunks), _BLOCK):
+            block = chunks[start : start + _BLOCK]
+            for states in map_batches(self._lower_states, block, [len(chunk.token_ids) for chunk in block]):
+                spool.append(states)
         # Small steps would vanish in 16-bit weights.
         self.weights = list(self.upper.float().requires_grad_().parameters())
 
     @torch.no_grad()
-    def _output_form(self) -> Callable[[Tensor], Any]:
-        """Some architectures' layers return their states, and others a tuple that begins with them."""
-        outputs: list[Any] = []
-        with self.upper[0].register_forward_hook(lambda layer, inputs, output: outputs.append(output)):
-            self.encoder.hidden_states(self._chunks[:1])
-        if isinstance(outputs[0], Tensor):
-            return lambda states: states
-        return lambda states: (states, *[None] * (len(outputs[0]) - 1))
-
-    @torch.no_grad()
     def _lower_states(self, chunks: Sequence[Chunk]) -> list[Tensor]:
-        padded = self.encoder.hidden_states(chunks)[self._lowest].cpu()
+        padded = self.encoder.lower_states(chunks).cpu()
         return [rows[: len(chunk.token_ids)] for rows, chunk in zip(padded, chunks, strict=True)]
 
     def forward(self, indices: Sequence[int]) -> Tensor:
         """As `Encoder.forward`, for the chunks at these indices."""
         lower = pad_vectors([self._spool[index] for index in indices]).to(hardware().dtype)
-        bypass = _bypassing(self.encoder.layers[: self._lowest], lambda _: self._as_output(lower))
         for module in self.upper.modules():
             if isinstance(module, nn.Dropout):  # attention stays in evaluation mode, for its fused kernel
                 module.train(torch.is_grad_enabled())
-        with bypass, hardware().autocast():
-            return self.encoder.forward([self._chunks[index] for index in indices])
+        with hardware().autocast():
+            return self.encoder.forward([self._chunks[index] for index in indices], lower)
 
     @torch.no_grad()
     def vectors(self, indices: Sequence[int]) -> list[Tensor]:

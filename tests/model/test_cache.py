@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 import torch
 
+from spanloop.model import ModelError, load, train
 from spanloop.model import cache as cache_module
-from spanloop.model import load, train
 from spanloop.model.cache import VectorCache, VectorSpool
 from spanloop.model.encoder import Encoder, load_encoder
 from tests.model.samples import sentences
@@ -70,6 +70,43 @@ def test_writers_at_once_keep_the_limit_and_read_only_whole_entries(tmp_path):
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, range(3)))
     assert 256 * 260 < sum(path.stat().st_size for path in entries(tmp_path)) <= 256 * 600
+
+
+def test_a_shard_is_not_searched_at_every_write(tmp_path, monkeypatch):
+    searches, search = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: searches.append(path) or search(path))
+    cache = VectorCache(tmp_path, limit=256 * 260 * 160)  # 160 entries a shard
+    for number in range(400):
+        cache.put(f"aa{number}", filled(number))
+        assert len(os.listdir(tmp_path / "vectors" / "aa")) <= 160  # noqa: PTH208
+    assert len(searches) <= 40
+    assert len(entries(tmp_path)) >= 150
+
+
+@pytest.mark.parametrize(
+    ("setting", "limit"), [("", 10**10), ("0.5", 5 * 10**8), (" 40 ", 4 * 10**10), ("0", 0)]
+)
+def test_the_limit_can_be_set(tmp_path, monkeypatch, setting, limit):
+    monkeypatch.setenv("SPANLOOP_CACHE_GB", setting)
+    cache = VectorCache(tmp_path)
+    cache.put("aa1", filled(1))
+    assert (cache.limit, "aa1" in cache) == (limit, limit > 0)
+
+
+@pytest.mark.parametrize("setting", ["10GB", "-1", "nan", "inf"])
+def test_a_limit_that_is_no_size_is_refused(tmp_path, monkeypatch, setting):
+    monkeypatch.setenv("SPANLOOP_CACHE_GB", setting)
+    with pytest.raises(ModelError, match=f"SPANLOOP_CACHE_GB is '{setting}'"):
+        VectorCache(tmp_path)
+
+
+def test_a_text_is_cached_once_all_its_chunks_are(encoder, tmp_path):
+    loaded, cache, text = load_encoder(encoder), VectorCache(tmp_path), "肺炎" * 300 + "哮喘"
+    first, second = loaded.chunks(text)
+    loaded.vectors([first], cache)
+    assert not loaded.is_cached(text, cache)
+    loaded.vectors([second], cache)
+    assert loaded.is_cached(text, cache)
 
 
 def test_an_unwritable_cache_costs_only_time(tmp_path, caplog):

@@ -8,10 +8,9 @@ import torch
 from spanloop.corpus.scoring import evaluate
 from spanloop.model import load, train
 from spanloop.model.crf import CRF
-from spanloop.model.device import Hardware, hardware, map_batches
+from spanloop.model.device import Hardware, map_batches
 from spanloop.model.trainer import Plan, Trainer
 from tests.model.samples import sentences
-from tests.tiny_encoder import build_tiny_encoder
 
 needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
@@ -78,20 +77,6 @@ def test_a_gpu_trains_at_full_effort(encoder, tmp_path):
     assert model.effort == "full"
     assert next(model._networks[-1].parameters()).is_cuda
     assert evaluate(documents, model.predict(document.text for document in documents)).triples.f1 == 1
-
-
-def test_a_cpu_without_bfloat16_works_in_float32(tmp_path, monkeypatch):
-    documents = sentences()[:3]
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
-    hardware.cache_clear()
-    try:
-        encoder = build_tiny_encoder(tmp_path, [document.text for document in documents])
-        model = train(documents, encoder=str(encoder), effort="full")
-        assert model._encoder.transformer.dtype == torch.float32
-        assert evaluate(documents, model.predict(document.text for document in documents)).triples.f1 == 1
-    finally:
-        hardware.cache_clear()
 
 
 def test_a_float16_overflow_skips_the_step(monkeypatch):
