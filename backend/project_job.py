@@ -25,7 +25,9 @@ from spanloop.backend.suggestions import store_suggestions
 from spanloop.backend.terms import TermStore
 from spanloop.corpus import SpanloopError
 from spanloop.dictionary import learn
-from spanloop.loop.round import Round, open_texts, run_round
+from spanloop.loop import learning
+from spanloop.loop.pool import open_texts
+from spanloop.loop.round import Round, choose
 from spanloop.loop.settings import MAX_TEXT_LENGTH
 
 if TYPE_CHECKING:
@@ -196,20 +198,18 @@ class ProjectJob:
             # Stay with the encoder whose vectors are cached.
             settings = settings.model_copy(update={"encoder": status.model.encoder})
         self._report("training" if retrain else "choosing")
-        outcome = run_round(
-            pool,
-            self.config.schema,
-            settings,
-            self.terms.dictionary(self.config.schema.entities),
-            retrain=retrain,
-            extractor=None if retrain else self._load_model(),
-            seed=status.rounds,
-            cache_dir=self.state.vectors,
-            progress=self._between_steps if retrain else self._report,
-        )
+        schema, progress = self.config.schema, self._between_steps if retrain else self._report
         if retrain:
-            self._put_in_service(outcome, snapshot)
-        elif outcome.extractor and status.model:
+            extractor: Extractor | None = learning.retrain(
+                pool, schema, settings, seed=status.rounds, cache_dir=self.state.vectors, progress=progress
+            ).extractor
+        else:
+            extractor = self._load_model()
+        dictionary = self.terms.dictionary(schema.entities)
+        outcome = choose(pool, schema, settings, dictionary, extractor, seed=status.rounds, progress=progress)
+        if retrain and extractor:
+            self._put_in_service(extractor, outcome, snapshot)
+        elif extractor and status.model:
             store_suggestions(self.state, status.model.version, outcome.suggestions.values())
         latest = self._publish(outcome, snapshot)
         logger.info(
@@ -219,20 +219,19 @@ class ProjectJob:
         )
         return latest
 
-    def _put_in_service(self, outcome: Round, snapshot: Snapshot) -> None:
+    def _put_in_service(self, extractor: "Extractor", outcome: Round, snapshot: Snapshot) -> None:
         """The model and its suggestions are on disk before the status names them."""
-        assert outcome.extractor is not None
         status, now = self.status, datetime.now(UTC)
         record = ModelRecord(
             version=f"{VERSION_PREFIX}{len(status.history) + 1}-{now:%Y%m%d-%H%M%S}",
-            encoder=outcome.extractor.encoder_name,
+            encoder=extractor.encoder_name,
             trained_at=now,
             annotations=len(snapshot.annotations),
         )
         self._report("saving")
         # The model before this one stays for now: the server may be loading it.
         self.state.prune_models(keep=status.model.version if status.model else None)
-        outcome.extractor.save(self.state.model_path(record.version))
+        extractor.save(self.state.model_path(record.version))
         store_suggestions(self.state, record.version, outcome.suggestions.values())
         status.model, status.trained_under = record, self._training_digest()
         status.history.append(record)

@@ -10,7 +10,8 @@ from spanloop.backend.mirror import Mirror
 from spanloop.backend.tasks import BATCH_KEY, Task
 from spanloop.corpus import Stretch
 from spanloop.corpus.document import overlap
-from spanloop.loop.asks import Ask, PoolText
+from spanloop.loop.asks import Ask
+from spanloop.loop.pool import PoolText
 
 
 def digest(*parts: object) -> str:

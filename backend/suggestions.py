@@ -15,7 +15,7 @@ from spanloop.backend.state import VERSION_PREFIX, ProjectState, write_atomicall
 from spanloop.backend.terms import TermStore
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats.jsonl import from_json, to_json
-from spanloop.dictionary import Dictionary, merge
+from spanloop.dictionary import Dictionary
 from spanloop.loop.settings import MAX_TEXT_LENGTH
 from spanloop.loop.suggest import suggest
 
@@ -126,9 +126,7 @@ class Suggester:
 
         predicted = iter(self._predict(list(filter(needs_model, known)), schema, dictionary))
         merged = (
-            next(predicted)
-            if needs_model(one)
-            else merge(one, stored.get(one.text), dictionary.match(one.text))
+            next(predicted) if needs_model(one) else dictionary.merge(one, stored.get(one.text))
             for one in known
         )
         return [

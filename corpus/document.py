@@ -3,12 +3,14 @@
 from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import combinations
 from typing import Literal, Self
 
 from spanloop.corpus.errors import DocumentError
 
 Stretch = tuple[int, int]
 SpanKey = tuple[int, int, str]
+Pair = tuple[Stretch, Stretch]
 Source = Literal["model", "dictionary"]
 
 
@@ -25,6 +27,11 @@ def join_stretches(stretches: Iterable[Stretch]) -> tuple[Stretch, ...]:
         elif start < end:
             joined.append((start, end))
     return tuple(joined)
+
+
+def pair_of(first: Stretch, second: Stretch) -> Pair:
+    """Two stretches, whichever way round they are linked."""
+    return (first, second) if first <= second else (second, first)
 
 
 @dataclass(frozen=True, slots=True)
@@ -66,6 +73,10 @@ class Document:
     Inside a `reviewed` stretch, no span means no entity. Outside, a listed span is true and the
     rest is unknown. A pair without a relation is a negative only if one of its ends is reviewed.
 
+    Two fields record narrower questions. A `tagged` stretch was checked for entities alone, and makes no
+    negative pair. Each of `checked_pairs` names two stretches that have no relation, either way round,
+    but those listed; it does not say that they are entities.
+
     `by_name` marks labels from a source that gives names but no offsets: every occurrence of a name
     is a span, every pair of mentions is listed, and a triple holds if any of its pairs does.
     """
@@ -76,6 +87,8 @@ class Document:
     relations: tuple[Relation, ...] = ()
     reviewed: tuple[Stretch, ...] = ()
     by_name: bool = False
+    tagged: tuple[Stretch, ...] = ()
+    checked_pairs: tuple[Pair, ...] = ()
 
     def __post_init__(self) -> None:
         length = len(self.text)
@@ -91,17 +104,28 @@ class Document:
                     f"relation {relation.head}->{relation.tail} names a missing span; "
                     f"head and tail index the {len(self.spans)} spans, from 0"
                 )
-        for start, end in self.reviewed:
+        for start, end in (
+            *self.reviewed,
+            *self.tagged,
+            *(end for pair in self.checked_pairs for end in pair),
+        ):
             if not 0 <= start <= end <= length:
                 raise DocumentError(
                     f"reviewed stretch {start}-{end} is outside the text, which has {length} characters"
                 )
         object.__setattr__(self, "reviewed", join_stretches(self.reviewed))
+        if self.tagged:
+            tagged = (stretch for stretch in self.tagged if not self.within_reviewed(*stretch))
+            object.__setattr__(self, "tagged", join_stretches(tagged))
+        if self.checked_pairs:
+            pairs = {pair_of(*pair) for pair in self.checked_pairs}
+            news = (pair for pair in pairs if not any(self.within_reviewed(*end) for end in pair))
+            object.__setattr__(self, "checked_pairs", tuple(sorted(news)))
 
     @property
     def is_labelled(self) -> bool:
         """Whether there is anything to learn from."""
-        return bool(self.reviewed or self.spans)
+        return bool(self.reviewed or self.spans or self.tagged or self.checked_pairs)
 
     @property
     def is_fully_reviewed(self) -> bool:
@@ -121,6 +145,28 @@ class Document:
     def within_reviewed(self, start: int, end: int) -> bool:
         stretch = self._first_reviewed_after(start)
         return stretch is not None and stretch[0] <= start and end <= stretch[1]
+
+    def is_pair_decided(self, first: Stretch, second: Stretch) -> bool:
+        """Whether a person has said what relations these two have."""
+        pair, pairs = pair_of(first, second), self.checked_pairs
+        index = bisect_right(pairs, pair)
+        is_checked = index > 0 and pairs[index - 1] == pair
+        return is_checked or self.touches_reviewed(*first) or self.touches_reviewed(*second)
+
+    def entities_only(self) -> Self:
+        """The document for a reader of entities alone, to whom a tagged stretch is a reviewed one."""
+        if not (self.tagged or self.relations or self.checked_pairs):
+            return self
+        return replace(self, reviewed=self.reviewed + self.tagged, tagged=(), relations=(), checked_pairs=())
+
+    def settled(self) -> Self:
+        """A text whose entities are all known, and whose pairs of them all were checked, is reviewed."""
+        if not self.tagged or not self.entities_only().is_fully_reviewed:
+            return self
+        stretches = sorted({span.stretch for span in self.spans if span.source is None})
+        if all(self.is_pair_decided(*pair) for pair in combinations(stretches, 2)):
+            return replace(self, reviewed=((0, len(self.text)),))
+        return self
 
     def without_suggestions(self) -> Self:
         """Only what people labelled."""

@@ -75,11 +75,11 @@ def _entities(spans: Iterable[Span]) -> set[_Item]:
     return {(span.label, span.stretch) for span in spans}
 
 
-def _triples(document: Document, *, by_name: bool, touching: set[Span] | None = None) -> set[_Item]:
+def _triples(document: Document, *, by_name: bool, decided_in: Document | None = None) -> set[_Item]:
     triples: set[_Item] = set()
     for relation in document.relations:
         head, tail = document.spans[relation.head], document.spans[relation.tail]
-        if touching is None or head in touching or tail in touching:
+        if decided_in is None or decided_in.is_pair_decided(head.stretch, tail.stretch):
             ends = (document.name(head), document.name(tail)) if by_name else (head.key, tail.key)
             triples.add((relation.label, ends))
     return triples
@@ -108,12 +108,13 @@ def evaluate(
                 f"(id {guess.id}); predict on the gold file itself, and keep its order"
             )
         truth = truth.without_suggestions()
-        checkable = {span for span in guess.spans if truth.touches_reviewed(span.start, span.end)}
+        seen = truth.entities_only()
+        checkable = (span for span in guess.spans if seen.touches_reviewed(span.start, span.end))
         entities.add(_entities(truth.spans), _entities(guess.spans), _entities(checkable))
         triples.add(
             _triples(truth, by_name=truth.by_name),
             _triples(guess, by_name=truth.by_name),
-            _triples(guess, by_name=truth.by_name, touching=checkable),
+            _triples(guess, by_name=truth.by_name, decided_in=truth),
         )
     triples.gold.update(unplaced or {})
     return Report(entities.score(), triples.score())

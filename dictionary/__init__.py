@@ -1,8 +1,10 @@
 """Terms: learning them from labels, finding them in text, and merging them into suggestions."""
 
 from spanloop.dictionary.entries import Entry, Origin
+from spanloop.dictionary.facts import Fact, KnownFacts
+from spanloop.dictionary.finding import fold
 from spanloop.dictionary.learning import learn
-from spanloop.dictionary.matching import Dictionary, fold
+from spanloop.dictionary.matching import Dictionary
 from spanloop.dictionary.merging import merge
 
-__all__ = ["Dictionary", "Entry", "Origin", "fold", "learn", "merge"]
+__all__ = ["Dictionary", "Entry", "Fact", "KnownFacts", "Origin", "fold", "learn", "merge"]

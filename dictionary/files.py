@@ -8,7 +8,7 @@ from itertools import chain, islice
 from spanloop.corpus.formats.files import FormatError, InputFile
 from spanloop.corpus.formats.tables import HEAD_ROWS, Row, heading, table_rows
 from spanloop.dictionary.entries import Entry, TermError, clean_term
-from spanloop.dictionary.matching import fold
+from spanloop.dictionary.finding import fold
 
 COLUMNS = ("term", "label", "origin", "confirmed", "rejected")
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 
 from spanloop.corpus.document import Document, Stretch
 from spanloop.dictionary.entries import Entry, is_term
-from spanloop.dictionary.matching import Finder, fold
+from spanloop.dictionary.finding import Finder, fold
 
 
 def learn(documents: Iterable[Document]) -> list[Entry]:
@@ -18,7 +18,7 @@ def learn(documents: Iterable[Document]) -> list[Entry]:
     spellings: dict[str, str] = {}
     confirmed: defaultdict[str, Counter[str]] = defaultdict(Counter)
     labelled = []
-    for document in documents:
+    for document in map(Document.entities_only, documents):
         mentions: defaultdict[Stretch, set[str]] = defaultdict(set)
         for span in document.spans:
             name = document.name(span)

@@ -1,71 +1,12 @@
-"""Finding terms in text."""
+"""The dictionary in service: which terms and facts it suggests, and where."""
 
-import re
-import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator
 
-from ahocorasick_rs import AhoCorasick, Implementation
-
-from spanloop.corpus.document import Span
+from spanloop.corpus.document import Document, Span
 from spanloop.dictionary.entries import Entry, recurrence_precision
-
-# Scripts in which a term may touch its neighbours. Korean has spaces, but joins particles to nouns.
-_UNSPACED = re.compile(
-    "CJK|IDEOGRAPHIC|HIRAGANA|KATAKANA|BOPOMOFO|HANGUL|THAI|LAO|KHMER|MYANMAR|TIBETAN|VARIATION"
-)
-
-
-class _Folding(dict[int, str]):
-    """A table for str.translate that fills as characters are met."""
-
-    def __missing__(self, code: int) -> str:
-        character = chr(code)
-        if character.isspace():
-            folded = " "
-        elif unicodedata.category(character) == "Cs":
-            folded = "\ufffd"  # the matcher takes only what UTF-8 can hold
-        elif (plain := unicodedata.normalize("NFKC", character)) != character and len(plain) == 1:
-            folded = self[ord(plain)]
-        else:
-            folded = character.casefold() if len(character.casefold()) == 1 else character.lower()[0]
-        self[code] = folded
-        return folded
-
-
-# Word processors change apostrophes and hyphens as people type.
-_FOLDING = _Folding(dict.fromkeys(map(ord, "‘’"), "'") | dict.fromkeys(map(ord, "‐‑–−"), "-"))
-
-
-def fold(text: str) -> str:
-    """The text without differences of case, width or kind of space, one character for each."""
-    return text.translate(_FOLDING)
-
-
-@cache
-def _is_word_part(character: str) -> bool:
-    is_letter = character.isalnum() or unicodedata.category(character).startswith("M")
-    return is_letter and not _UNSPACED.search(unicodedata.name(character, "CJK"))
-
-
-def _splits_word(text: str, position: int) -> bool:
-    return 0 < position < len(text) and _is_word_part(text[position - 1]) and _is_word_part(text[position])
-
-
-class Finder:
-    """Finds every occurrence of some folded terms, nested ones too, that splits no word."""
-
-    def __init__(self, terms: Sequence[str]) -> None:
-        # The library's default for short lists, a DFA, is slow to build.
-        self._automaton = AhoCorasick(
-            terms, store_patterns=False, implementation=Implementation.ContiguousNFA
-        )
-
-    def find(self, text: str) -> Iterator[tuple[int, int, int]]:
-        """Yield (term's index, start, end)."""
-        for index, start, end in self._automaton.find_matches_as_indexes(fold(text), overlapping=True):
-            if not _splits_word(text, start) and not _splits_word(text, end):
-                yield index, start, end
+from spanloop.dictionary.facts import KnownFacts
+from spanloop.dictionary.finding import Finder, fold
+from spanloop.dictionary.merging import merge
 
 
 class Dictionary:
@@ -75,8 +16,11 @@ class Dictionary:
     is thus built once, however often the learned entries do.
     """
 
-    def __init__(self, entries: Iterable[Entry], *, base: "Dictionary | None" = None) -> None:
+    def __init__(
+        self, entries: Iterable[Entry], *, base: "Dictionary | None" = None, facts: KnownFacts | None = None
+    ) -> None:
         self._base = base
+        self.facts = facts or KnownFacts()
         entries = list(entries)
         prior = recurrence_precision(entries)
         blocked = {(fold(entry.term), entry.label) for entry in entries if entry.origin == "blocked"}
@@ -114,3 +58,7 @@ class Dictionary:
                 taken[span.start : span.end] = b"\1" * (span.end - span.start)
                 spans.append(span)
         return tuple(sorted(spans, key=lambda span: span.start))
+
+    def merge(self, known: Document, predicted: Document | None) -> Document:
+        """People's labels, then the model's, then matching terms, then known facts."""
+        return self.facts.add_to(merge(known, predicted, self.match(known.text)))

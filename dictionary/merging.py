@@ -22,7 +22,7 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
        passed them over, only those that score `SURE` or more.
 
     A predicted relation stays if both its ends do, unless the pair is decided: a person linked it,
-    either way round, or one of its ends is in reviewed text.
+    either way round, or checked it, or one of its ends is in reviewed text.
 
     `predicted` may be an earlier result of this function. Its dictionary spans then stay only if
     they are still in `matches`, and its unscored labels only if they are still in `known`.
@@ -37,7 +37,7 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
 
     spans = {span.key: span for span in known.spans}
     taken = bytearray(len(known.text))
-    for start, end in (*known.reviewed, *(span.stretch for span in known.spans)):
+    for start, end in (*known.reviewed, *known.tagged, *(span.stretch for span in known.spans)):
         taken[start:end] = b"\1" * (end - start)
     from_model = [span for span in predicted.spans if span.score is not None and span.source != "dictionary"]
     for tier in (from_model, matches):
@@ -53,17 +53,18 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
         head, tail = document.spans[relation.head], document.spans[relation.tail]
         return replace(relation, head=index_of[head.key], tail=index_of[tail.key])
 
-    def is_open(span: Span) -> bool:
+    def is_there(span: Span) -> bool:
         now = spans.get(span.key)
         # A span that its person deleted takes its links along, even if the dictionary matches there.
         deleted = span.score is None and now is not None and now.score is not None
-        return now is not None and not deleted and not known.touches_reviewed(span.start, span.end)
+        return now is not None and not deleted
 
     relations = [moved(relation, known) for relation in known.relations]
     linked = {frozenset((relation.head, relation.tail)) for relation in relations}
     for relation in predicted.relations:
         ends = predicted.spans[relation.head], predicted.spans[relation.tail]
-        if relation.score is not None and all(map(is_open, ends)):
+        is_decided = known.is_pair_decided(ends[0].stretch, ends[1].stretch)
+        if relation.score is not None and not is_decided and all(map(is_there, ends)):
             suggestion = moved(relation, predicted)
             if frozenset((suggestion.head, suggestion.tail)) not in linked:
                 relations.append(suggestion)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from spanloop.corpus import Document
-from spanloop.dictionary import Dictionary, merge
+from spanloop.dictionary import Dictionary
 
 if TYPE_CHECKING:
     from spanloop.model import Extractor
@@ -17,8 +17,7 @@ def suggest(
     extractor: "Extractor | None",
 ) -> list[Document]:
     """Merge the three sources, and let the model link the spans that it did not find itself."""
-    matches = [dictionary.match(document.text) for document in known]
-    merged = list(map(merge, known, predicted, matches))
+    merged = list(map(dictionary.merge, known, predicted))
     if extractor is None or not extractor.schema.relations:
         return merged
     unlinked = [
@@ -27,5 +26,5 @@ def suggest(
         if prediction and {span.key for span in merged[index].spans} - {span.key for span in prediction.spans}
     ]
     for index, linked in zip(unlinked, extractor.link([merged[index] for index in unlinked]), strict=True):
-        merged[index] = merge(known[index], linked, matches[index])
+        merged[index] = dictionary.merge(known[index], linked)
     return merged

@@ -1,8 +1,10 @@
 """The extractor: train it, save it, load it and predict. Importing loads torch, but makes no CUDA call."""
 
+from spanloop.model.analysis import Analysis
 from spanloop.model.errors import EncoderError, ModelError, ModelFormatError
-from spanloop.model.extractor import Analysis, Extractor, load
+from spanloop.model.extractor import Extractor, load
 from spanloop.model.training import Effort, train
+from spanloop.model.updating import update
 
 __all__ = [
     "Analysis",
@@ -13,4 +15,5 @@ __all__ = [
     "ModelFormatError",
     "load",
     "train",
+    "update",
 ]

@@ -81,6 +81,7 @@ def make_batch(examples: Sequence[Example], relations: int, hinted: Sequence[boo
 class Answers:
     """`Targets`, with a first axis of rows."""
 
+    tagged: Tensor
     reviewed: Tensor
     tags: Tensor
     role_tags: Tensor
@@ -89,6 +90,7 @@ class Answers:
     settled: Tensor
     links: Tensor  # [links, 5]: row, head span, tail span, relation, bag
     bags: int
+    checked: Tensor  # [pairs, 3]: row and two spans
 
 
 def make_answers(targets: Sequence[Targets]) -> Answers:
@@ -98,6 +100,7 @@ def make_answers(targets: Sequence[Targets]) -> Answers:
         links.append(np.insert(target.links, 0, row, axis=1) + np.array([0, 0, 0, 0, bags]))
         bags += len(set(target.links[:, 3].tolist()))
     return Answers(
+        pad([target.tagged for target in targets], length),
         pad([target.reviewed for target in targets], length),
         pad([target.tags for target in targets], length),
         pad([target.role_tags for target in targets], length),
@@ -106,4 +109,7 @@ def make_answers(targets: Sequence[Targets]) -> Answers:
         pad([target.settled for target in targets]),
         on_device(np.concatenate(links)),
         bags,
+        on_device(
+            np.concatenate([np.insert(one.checked, 0, row, axis=1) for row, one in enumerate(targets)])
+        ),
     )

@@ -66,7 +66,7 @@ def _trials(rows: list[tuple[Floats, bool]], labelled: int, features: int) -> Tr
 
 def entity_trials(documents: Sequence[Document], found: Sequence[Candidates], labels: Labels) -> Trials:
     rows, labelled, default = [], 0, Calibration().entities
-    for document, candidates in zip(documents, found, strict=True):
+    for document, candidates in zip(map(Document.entities_only, documents), found, strict=True):
         truth = {span.key for span in document.spans if document.touches_reviewed(*span.stretch)}
         labelled += len(truth)
         for index, label in np.argwhere(default(candidates.span_evidence) > 0.01).tolist():
@@ -78,7 +78,7 @@ def entity_trials(documents: Sequence[Document], found: Sequence[Candidates], la
 
 def _triple_key(document: Document, head: Span, label: str, tail: Span) -> Hashable | None:
     """What makes two triples the same, or None if nobody checked this one."""
-    if not (document.touches_reviewed(*head.stretch) or document.touches_reviewed(*tail.stretch)):
+    if not document.is_pair_decided(head.stretch, tail.stretch):
         return None
     return (
         (document.name(head), label, document.name(tail)) if document.by_name else (head.key, label, tail.key)

@@ -35,6 +35,7 @@ class Candidates:
 
     offsets: Integers  # [units, 2]
     marginals: Floats  # [units, tags]
+    path_logs: Floats  # [units]
     spans: Integers  # [spans, 2], first and last unit
     span_evidence: Floats  # [spans, entity labels, 3]: the logits of type, pointer and CRF
     pairs: Integers  # [pairs, 2], head and tail span
@@ -99,9 +100,10 @@ def _read_batch(
         places, counts = pad(given), on_device(np.array([len(spans) for spans in given]))
     first, last = places.unbind(-1)
     described = [(network, states, network.describe(states, batch, places)) for network, states in readers]
-    posteriors = [
-        network.crf.posterior(network.emissions(states), batch.lengths) for network, states in readers
-    ]
+    tagging = [(network.crf, network.emissions(states)) for network, states in readers]
+    posteriors = [crf.posterior(emissions, batch.lengths) for crf, emissions in tagging]
+    crf, emissions = tagging[-1]
+    path_logs = posteriors[-1].path_logs(crf.best_paths(emissions, batch.lengths)).float().cpu().numpy()
     tags = _mean(posterior.marginals.float() for posterior in posteriors)
     from_crf = _mean(each.span_probabilities(first, last).logit(_CRF_FLOOR).float() for each in posteriors)
     from_pointer = pointer.flatten(1).gather(1, first * pointer.shape[1] + last)[..., None]
@@ -129,6 +131,7 @@ def _read_batch(
             Candidates(
                 chunk.offsets,
                 marginals[row, : len(chunk)],
+                path_logs[row, : len(chunk)],
                 span_places[row, : sizes[row]],
                 span_evidence[row, : sizes[row]],
                 own_pairs[plausible, 1:],
@@ -158,7 +161,7 @@ def read_chunks(
 
 def side_by_side(vectors: Iterable[Sequence[Tensor]]) -> list[Tensor]:
     """Join each chunk's vectors from several encoders."""
-    return [torch.cat(parts, dim=-1) for parts in zip(*vectors, strict=True)]
+    return [torch.cat(parts, dim=-1) if len(parts) > 1 else parts[0] for parts in zip(*vectors, strict=True)]
 
 
 def _owns(chunks: Sequence[Chunk], index: int, first: Integers, last: Integers) -> Booleans:
@@ -182,12 +185,14 @@ def join_chunks(chunks: Sequence[Chunk], parts: Sequence[Candidates]) -> Candida
         return parts[0]
     offsets = np.empty((chunks[-1].first_unit + len(chunks[-1]), 2), dtype=np.int64)
     marginals = np.empty((len(offsets), parts[0].marginals.shape[1]), dtype=np.float32)
+    path_logs = np.empty(len(offsets), dtype=np.float32)
     spans: dict[tuple[int, ...], Floats] = {}
     pairs: dict[tuple[tuple[int, ...], tuple[int, ...]], Floats] = {}
     for index, (chunk, part) in enumerate(zip(chunks, parts, strict=True)):
         units, places = np.arange(len(chunk)) + chunk.first_unit, part.spans + chunk.first_unit
         own = _owns(chunks, index, units, units)
         offsets[units], marginals[units[own]] = part.offsets, part.marginals[own]
+        path_logs[units[own]] = part.path_logs[own]
         keys = list(map(tuple, places.tolist()))
         for span in np.flatnonzero(_owns(chunks, index, places[:, 0], places[:, 1])):
             spans[keys[span]] = part.span_evidence[span]
@@ -199,6 +204,7 @@ def join_chunks(chunks: Sequence[Chunk], parts: Sequence[Candidates]) -> Candida
     return Candidates(
         offsets,
         marginals,
+        path_logs,
         np.array(list(spans), dtype=np.int64).reshape(-1, 2),
         _stack(list(spans.values()), like=parts[0].span_evidence),
         np.array([(slots[head], slots[tail]) for head, tail in kept], dtype=np.int64).reshape(-1, 2),

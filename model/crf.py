@@ -46,6 +46,14 @@ class Posterior:
         sources = self.marginals / self._behind * row_weights[:, None, None]
         return self._transitions * (sources.flatten(0, 1).T @ self._ahead.flatten(0, 1))
 
+    def path_logs(self, paths: Tensor) -> Tensor:
+        """[rows, steps]: the log probability of each tag of the [rows, steps] paths, given the tag before."""
+        before, after = paths[:, :-1, None], paths[:, 1:, None]
+        moves = self._transitions[before, after] * self._ahead[:, :-1].gather(2, after)
+        moves = moves / self._behind[:, :-1].gather(2, before)
+        first = self.marginals[:, :1].gather(2, paths[:, :1, None])
+        return torch.cat([first, moves], dim=1)[..., 0].clamp(_TINY, 1).log()
+
     def span_probabilities(self, first: Tensor, last: Tensor) -> Tensor:
         """[rows, spans, labels]: the probability that exactly these steps are one entity."""
         transitions, into_inside = self._transitions, self._ahead[..., 2::2]

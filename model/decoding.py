@@ -8,9 +8,12 @@ import numpy as np
 
 from spanloop.corpus import Document, Relation, Span
 from spanloop.corpus.sentences import sentence_ends
+from spanloop.model.analysis import Analysis
 from spanloop.model.candidates import NEGLIGIBLE, Candidates
 from spanloop.model.labels import Labels
 from spanloop.model.units import Booleans, Floats, Integers, covering
+
+_ANY_CHANCE = 0.02
 
 
 def sigmoid(logits: Floats) -> Floats:
@@ -52,6 +55,7 @@ class Triples:
     ends: Integers  # [triples, 2] candidate spans
     signatures: Integers  # [triples, 3]: head type, relation, tail type
     evidence: Floats  # [triples, 2]
+    steps: Floats  # [triples, 2]: the chance that both ends are entities, and that they are then linked
 
 
 def _in_reach(text: str, candidates: Candidates, labels: Labels) -> Booleans:
@@ -77,9 +81,10 @@ def likely_triples(text: str, candidates: Candidates, entities: Floats, labels: 
     # The direct logit knows nothing of types, so it pays where the allowed ones are not the likeliest.
     fit = both / (entities.max(1)[head] * entities.max(1)[tail]).clip(min=1e-12)
     at_once = _logit(fit * sigmoid(direct[pair, relation]))
-    stepwise = _logit(both * sigmoid(conditional[pair, relation]))
+    steps = np.stack([both, sigmoid(conditional[pair, relation])], axis=1)
+    stepwise = _logit(steps.prod(1))
     evidence = np.stack([at_once, at_once if labels.decoder == "roles" else stepwise], axis=1)
-    return Triples(candidates.pairs[pair[best]], signatures[signature[best]], evidence[best])
+    return Triples(candidates.pairs[pair[best]], signatures[signature[best]], evidence[best], steps[best])
 
 
 def span_at(candidates: Candidates, index: int, label: str) -> Span:
@@ -120,7 +125,7 @@ class _Layout:
         return True
 
 
-def decode(document: Document, candidates: Candidates, labels: Labels, calibration: Calibration) -> Document:
+def decode(document: Document, candidates: Candidates, labels: Labels, calibration: Calibration) -> Analysis:
     """Fill an empty document. A likely triple brings its two spans along."""
     entities = calibration.entities(candidates.span_evidence)
     triples = likely_triples(document.text, candidates, entities, labels)
@@ -149,7 +154,16 @@ def decode(document: Document, candidates: Candidates, labels: Labels, calibrati
         Relation(position[head], position[tail], labels.schema.relations[relation], float(score))
         for head, tail, relation, score in links
     )
-    return replace(document, spans=tuple(spans), relations=_in_order(relations))
+    likely = scores > _ANY_CHANCE
+    places = candidates.offsets[candidates.spans, [0, 1]]  # [spans, 2] in characters
+    return Analysis(
+        replace(document, spans=tuple(spans), relations=_in_order(relations)),
+        candidates.offsets,
+        candidates.marginals,
+        candidates.path_logs,
+        np.column_stack([places[triples.ends[likely]].reshape(-1, 4), triples.signatures[likely, 1]]),
+        np.column_stack([scores[likely], triples.steps[likely]]).astype(np.float32),
+    )
 
 
 def _ranked(scores: Floats, threshold: float) -> list[int]:

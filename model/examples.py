@@ -8,7 +8,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from spanloop.corpus import Document
+from spanloop.corpus import Document, Stretch
 from spanloop.corpus.formats.role_tags import TAIL, role_spans
 from spanloop.model.crf import write_tags
 from spanloop.model.labels import Labels
@@ -21,13 +21,15 @@ SHAPES = 64
 
 @dataclass(frozen=True)
 class Targets:
-    reviewed: Booleans  # [units]
+    tagged: Booleans  # [units]: checked for entities
+    reviewed: Booleans  # [units]: checked for relations too
     tags: Integers  # [units]
     role_tags: Integers  # [units]; label 2r is the head of relation r, and 2r+1 its tail
     spans: Integers  # [spans, 2], first and last unit
-    types: Booleans  # [spans, entity labels]
+    types: Booleans  # [spans, entity labels]; none for a stretch that is only an end of a checked pair
     settled: Booleans  # [spans]: all of the span's relations are known
     links: Integers  # [links, 4]: head span, tail span, relation, bag. One link of each bag holds, at least.
+    checked: Integers  # [pairs, 2] spans that have no relation but the links
 
 
 @dataclass(frozen=True)
@@ -56,6 +58,13 @@ def surface_of(chunk: Chunk) -> Integers:
     return surface
 
 
+def _within(offsets: Integers, stretches: Sequence[Stretch]) -> Booleans:
+    units = np.zeros(len(offsets), dtype=bool)
+    for start, end in stretches:
+        units[np.searchsorted(offsets[:, 0], start) : np.searchsorted(offsets[:, 1], end, "right")] = True
+    return units
+
+
 def make_targets(
     document: Document, chunks: Sequence[Chunk], labels: Labels, faults: Counter[str]
 ) -> Iterator[Targets | None]:
@@ -65,9 +74,11 @@ def make_targets(
     offsets = np.empty((chunks[-1].first_unit + len(chunks[-1]), 2), dtype=np.int64)
     for chunk in chunks:
         offsets[chunk.first_unit : chunk.first_unit + len(chunk)] = chunk.offsets
-    reviewed = np.zeros(len(offsets), dtype=bool)
-    for start, end in document.reviewed:
-        reviewed[np.searchsorted(offsets[:, 0], start) : np.searchsorted(offsets[:, 1], end, "right")] = True
+    reviewed = _within(offsets, document.reviewed)
+    tagged = _within(offsets, document.entities_only().reviewed)
+    checked = np.array(
+        [[covering(offsets, *end) for end in pair] for pair in document.checked_pairs], dtype=np.int64
+    ).reshape(-1, 2, 2)
     places = np.array([covering(offsets, *span.stretch) for span in document.spans], dtype=np.int64).reshape(
         -1, 2
     )
@@ -85,14 +96,20 @@ def make_targets(
     for chunk in chunks:
         local = places - chunk.first_unit
         inside = usable & (local[:, 0] >= 0) & (local[:, 1] < len(chunk))
-        known = reviewed[chunk.first_unit : chunk.first_unit + len(chunk)].copy()
+        own = slice(chunk.first_unit, chunk.first_unit + len(chunk))
+        known = tagged[own].copy()
+        pairs = checked - chunk.first_unit  # [pairs, 2 ends, first and last]
+        pairs = pairs[
+            ((pairs[..., 0] >= 0) & (pairs[..., 0] <= pairs[..., 1]) & (pairs[..., 1] < len(chunk))).all(1)
+        ]
         for first, last in local[usable & ~inside & (local[:, 1] >= 0) & (local[:, 0] < len(chunk))]:
             known[max(first, 0) : last + 1] = False  # the chunk's edge cuts this span
         linked = inside[ends].all(1)
         learned |= linked
-        if known.any() or inside.any():
+        if known.any() or inside.any() or len(pairs):
             placed = {index: tuple(local[index].tolist()) for index in np.flatnonzero(inside).tolist()}
-            yield _chunk_targets(document, labels, known, placed, np.flatnonzero(linked).tolist(), roles)
+            links = np.flatnonzero(linked).tolist()
+            yield _chunk_targets(document, labels, known, known & reviewed[own], placed, links, pairs, roles)
         else:
             yield None
     faults["relations join spans that are too far apart and were left out"] += int((~learned).sum())
@@ -110,12 +127,15 @@ def _roles(document: Document, labels: Labels) -> list[list[int]]:
 def _chunk_targets(
     document: Document,
     labels: Labels,
+    tagged: Booleans,
     reviewed: Booleans,
     placed: dict[int, tuple[int, int]],
     relations: list[int],
+    checked: Integers,
     roles: list[list[int]],
 ) -> Targets:
-    slots = {place: slot for slot, place in enumerate(sorted(set(placed.values())))}
+    ends = list(map(tuple, checked.reshape(-1, 2).tolist()))
+    slots = {place: slot for slot, place in enumerate(sorted({*placed.values(), *ends}))}
     types = np.zeros((len(slots), len(labels.schema.entities)), dtype=bool)
     typed = []
     for index, place in placed.items():
@@ -131,11 +151,13 @@ def _chunk_targets(
         links[key] = bags.setdefault(names if document.by_name else key, len(bags))
 
     return Targets(
+        tagged,
         reviewed,
-        write_tags(typed, reviewed),
+        write_tags(typed, tagged),
         write_tags([(*place, role) for index, place in placed.items() for role in roles[index]], reviewed),
         np.array(list(slots), dtype=np.int64).reshape(-1, 2),
         types,
         np.array([reviewed[first : last + 1].all() for first, last in slots], dtype=bool),
         np.array([(*key, bag) for key, bag in links.items()], dtype=np.int64).reshape(-1, 4),
+        np.array([slots[end] for end in ends], dtype=np.int64).reshape(-1, 2),
     )

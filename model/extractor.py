@@ -1,31 +1,25 @@
 """A trained model."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
 from spanloop.corpus import Document, Schema
+from spanloop.model.analysis import Analysis
 from spanloop.model.cache import VectorCache
-from spanloop.model.candidates import Candidates, Reader, join_chunks, read_chunks, side_by_side
+from spanloop.model.candidates import Candidates, Reader, join_chunks, read_chunks
 from spanloop.model.decoding import Calibration, decode, decode_links
 from spanloop.model.examples import Example, surface_of
 from spanloop.model.folder import read_folder, write_folder
 from spanloop.model.memory import Memory
-from spanloop.model.units import Chunk, Floats, Integers, covering, find_units
+from spanloop.model.units import Chunk, Integers, covering, find_units
 
 # Texts are read in blocks: large enough to sort into even batches, small enough to bound the memory.
 _BLOCK_CHARACTERS = 50_000
 _BLOCK_UNITS = 40_000
-
-
-@dataclass(frozen=True)
-class Analysis:
-    document: Document
-    offsets: Integers  # [tokens, 2] code points, increasing and not overlapping
-    marginals: Floats  # [tokens, tags]: O, then B and I for each of the schema's entities
 
 
 class Extractor:
@@ -38,9 +32,9 @@ class Extractor:
         calibration: Calibration,
         cache: VectorCache | None = None,
     ) -> None:
-        self._readers, self._encoder, self._memory = readers, readers[0].encoder, memory
+        self.readers, self._encoder, self.memory = readers, readers[0].encoder, memory
         self._networks = [reader.network.eval() for reader in readers]
-        self._labels, self._calibration, self._cache = memory.labels, calibration, cache
+        self._labels, self.calibration, self.cache = memory.labels, calibration, cache
 
     @property
     def encoder_name(self) -> str:
@@ -51,12 +45,21 @@ class Extractor:
         return self._labels.schema
 
     @property
+    def signatures(self) -> tuple[tuple[str, str, str], ...]:
+        """The (head type, relation, tail type) that it can predict."""
+        return self._labels.signatures
+
+    @property
     def effort(self) -> str:
-        return "quick" if len(self._readers) == 1 else "full"
+        return "quick" if len(self.readers) == 1 else "full"
+
+    def is_cached(self, text: str) -> bool:
+        """Whether the text can be read without running the encoder."""
+        return self.effort == "quick" and self.cache is not None and self._encoder.is_cached(text, self.cache)
 
     def save(self, path: Path | str) -> None:
         """Write a model folder, all at once. Only an empty folder or another model is replaced."""
-        write_folder(Path(path), self._readers, self._memory, self._calibration)
+        write_folder(Path(path), self.readers, self.memory, self.calibration)
 
     def predict(self, texts: Iterable[str]) -> list[Document]:
         """One document for each text. Its id is its position, from 1."""
@@ -69,13 +72,10 @@ class Extractor:
         documents = (Document(str(number), text) for number, text in enumerate(texts, 1))
         for document, candidates in self._read(documents, given=False):
             if candidates is None:
-                tags = 2 * len(self.schema.entities) + 1
-                yield Analysis(
-                    document, np.zeros((0, 2), dtype=np.int64), np.zeros((0, tags), dtype=np.float32)
-                )
+                marginals = np.zeros((0, 2 * len(self.schema.entities) + 1), dtype=np.float32)
+                yield Analysis(document, np.zeros((0, 2), dtype=np.int64), marginals, marginals[:, 0])
             else:
-                predicted = decode(document, candidates, self._labels, self._calibration)
-                yield Analysis(predicted, candidates.offsets, candidates.marginals)
+                yield decode(document, candidates, self._labels, self.calibration)
 
     def link(self, documents: Iterable[Document]) -> list[Document]:
         """The documents with their own spans, and the model's relations among those."""
@@ -114,8 +114,8 @@ class Extractor:
         step = max(1, _BLOCK_UNITS * len(chunks) // max(1, sum(map(len, chunks))))
         for start in range(0, len(chunks), step):
             part = chunks[start : start + step]
-            examples = [Example(chunk, surface_of(chunk), self._memory.hints(chunk)) for chunk in part]
-            vectors = side_by_side(reader.encoder.vectors(part, self._cache) for reader in self._readers)
+            examples = [Example(chunk, surface_of(chunk), self.memory.hints(chunk)) for chunk in part]
+            vectors = self.readers[-1].encoder.all_vectors(part, self.cache)
             yield from read_chunks(self._networks, examples, vectors, spans and spans[start : start + step])
 
 

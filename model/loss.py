@@ -15,6 +15,12 @@ def _binary(logits: Tensor, truth: Tensor, known: Tensor) -> Tensor:
     return (functional.softplus(torch.where(truth, -logits, logits)) * known).sum()
 
 
+def _touching(marked: Tensor) -> Tensor:
+    """[rows, first, last]: whether a span has any of the [rows, units] marked."""
+    seen = marked.cumsum(1)
+    return seen[:, None, :] > (seen - marked.long())[:, :, None]
+
+
 def total_loss(network: Network, vectors: Tensor, batch: Batch, answers: Answers) -> Tensor:
     """Summed over the batch."""
     states = network.read(vectors, batch)
@@ -29,19 +35,24 @@ def total_loss(network: Network, vectors: Tensor, batch: Batch, answers: Answers
     present = answers.types.any(-1)  # [rows, labelled spans]
     first, last = answers.spans.unbind(-1)
     labelled = torch.zeros_like(pointer).index_put_((rows, first, last), present.float(), accumulate=True) > 0
-    seen = answers.reviewed.cumsum(1)
-    touches_reviewed = seen[:, None, :] > (seen - answers.reviewed.long())[:, :, None]
-    loss += _binary(pointer, labelled, labelled | touches_reviewed)
+    touches_tagged = _touching(answers.tagged)
+    loss += _binary(pointer, labelled, labelled | touches_tagged)
 
     # The labelled spans come first, then the model's best mistakes, from which it learns most.
-    wrong = pointer.detach().masked_fill(labelled | ~touches_reviewed, IMPOSSIBLE)
+    wrong = pointer.detach().masked_fill(labelled | ~touches_tagged, IMPOSSIBLE)
     places, logits = likeliest(wrong, 4 + states.shape[1] // 16)
     spans = network.describe(states, batch, torch.cat([answers.spans, places], dim=1))
     types = functional.pad(answers.types, (0, 0, 0, places.shape[1]))
     loss += _binary(spans.types, types, torch.cat([present, logits > IMPOSSIBLE], dim=1)[..., None])
     if network.relations:
         paired = torch.cat([present, network.worth_pairing(logits)], dim=1)
-        loss += PAIR_WEIGHT * _pair_loss(network, states, batch, answers, spans, types.any(-1), paired)
+        # A wrong span is in no triple, so its pairs are all known. But where only entities were asked
+        # for, those negatives would come without their positives.
+        refuted = _touching(answers.reviewed)[rows, places[..., 0], places[..., 1]]
+        settled = torch.cat([answers.settled, refuted], dim=1)
+        loss += PAIR_WEIGHT * _pair_loss(
+            network, states, batch, answers, spans, types.any(-1), paired, settled
+        )
     return loss
 
 
@@ -53,11 +64,14 @@ def _pair_loss(
     spans: Spans,
     true: Tensor,
     paired: Tensor,
+    settled: Tensor,
 ) -> Tensor:
-    # A wrong span is in no triple, so its pairs are all known.
-    settled = functional.pad(answers.settled, (0, true.shape[1] - answers.settled.shape[1]), value=True)
     known = settled[:, :, None] | settled[:, None, :]
-    wanted = paired[:, :, None] & paired[:, None, :] & known
+    checked = torch.zeros_like(known)
+    checked[answers.checked.unbind(-1)] = True
+    checked = checked | checked.mT
+    wanted = paired[:, :, None] & paired[:, None, :] & known | checked
+    known |= checked
     link_rows, link_heads, link_tails, link_labels, bags = answers.links.unbind(-1)
     wanted[link_rows, link_heads, link_tails] = True
     pairs = wanted.nonzero()
@@ -65,7 +79,7 @@ def _pair_loss(
     logits = network.relate(states, batch, spans, pairs)
 
     linked = (wanted.flatten().cumsum(0) - 1).view_as(wanted)[link_rows, link_heads, link_tails]
-    both_true = true[rows, heads] & true[rows, tails]
+    both_true = true[rows, heads] & true[rows, tails] | checked[rows, heads, tails]
     negative = (
         torch.stack([torch.ones_like(both_true), both_true], dim=1) & known[rows, heads, tails][:, None]
     )

@@ -77,7 +77,9 @@ class Memory:
 
     def _note(self, document: Document, names: list[int]) -> None:
         own = self._own.setdefault(document.text, Counts())
-        for start, end in document.reviewed:
+        # A name whose pair was rejected counts as passed over, so the hints favour names that take part.
+        rejected = (end for pair in document.checked_pairs for end in pair)
+        for start, end in (*document.reviewed, *document.tagged, *rejected):
             for name, _, _ in self._find(_spell_text(document.text[start:end])):
                 own.checked[name] = 1
         for span, name in zip(document.spans, names, strict=True):

@@ -174,12 +174,18 @@ class Trainer:
             *held_out,
             *held_out,
         ]
-        count = max(steps, math.ceil(len(last) / self._batch_size))
         self._swap()
+        self.slow_down(last, lambda done, total: stepped(), fewest_steps=steps)
+
+    def slow_down(
+        self, indices: Sequence[int], progress: Callable[[int, int], None], *, fewest_steps: int = 2
+    ) -> None:
+        """One pass at a rate that falls to nothing. It leaves the averaged weights in the module."""
+        count = max(fewest_steps, math.ceil(len(indices) / self._batch_size))
         self._module.train()
-        for done, batch in enumerate(islice(self._batches(last), count)):
-            self._step(batch, 1 - done / count, steps // 2)
-            stepped()
+        for done, batch in enumerate(islice(self._batches(indices), count)):
+            self._step(batch, 1 - done / count, max(fewest_steps, count // 2) // 2)
+            progress(done + 1, count)
         self._swap()
         self._module.eval()
         self._forget_gradients()

@@ -1,8 +1,6 @@
 """Train an extractor: heads on a frozen encoder, and at full effort the encoder's upper layers after them."""
 
-import logging
-import zlib
-from collections import Counter, defaultdict
+import copy
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from functools import partial
@@ -22,16 +20,14 @@ from spanloop.model.decoding import Calibration
 from spanloop.model.device import hardware, pad_vectors
 from spanloop.model.encoder import Encoder, default_encoder, load_encoder
 from spanloop.model.errors import EncoderError, ModelError
-from spanloop.model.examples import Example, make_targets, surface_of
 from spanloop.model.extractor import Extractor
 from spanloop.model.labels import Decoder, Labels
+from spanloop.model.lessons import Lessons
 from spanloop.model.loss import total_loss
 from spanloop.model.memory import Memory
 from spanloop.model.network import WIDEST, Network
 from spanloop.model.trainer import Plan, Trainer
 from spanloop.model.tuning import Tuning, tuning
-
-logger = logging.getLogger(__name__)
 
 Effort = Literal["auto", "quick", "full"]
 Progress = Callable[[str, int, int], None]
@@ -43,66 +39,15 @@ HEAD_RATE = 2e-3
 HEAD_RATE_WHILE_TUNING = 1.5e-3
 TUNING_RATE = 2e-4
 HINT_DROPOUT = 0.3
-_FEWEST_TO_VALIDATE = 100
-_RARE = 10  # a label with fewer texts needs them all for training
 _BLOCK = 256
 
 
-def validation_texts(documents: Sequence[Document]) -> set[str]:
-    """A tenth of the texts, 1,000 at most. A hash picks them, so the cut hardly changes between rounds."""
-    texts = {document.text for document in documents if document.reviewed}
-    # A long text counts as several.
-    weights = {one.text: max(1, len(one.spans) // 10) for one in documents if one.reviewed}
-    if len(texts) < 10 or sum(weights.values()) < _FEWEST_TO_VALIDATE:
-        return set()
-    texts_with = defaultdict(set)
-    for document in documents:
-        for label in [span.label for span in document.spans] + [link.label for link in document.relations]:
-            texts_with[label].add(document.text)
-    size = min(len(texts) // 10, 1000)
-    texts.difference_update(*(few for few in texts_with.values() if len(few) < _RARE))
-    ordered = sorted(texts, key=lambda text: (zlib.crc32(text.encode(errors="replace")), text))
-    return set(ordered[:size])
-
-
-class Lessons:
-    """The examples of some documents, cut into a training and a validation part."""
-
-    def __init__(self, documents: Sequence[Document], encoder: Encoder, memory: Memory) -> None:
-        self.examples: list[Example] = []
-        self.training: list[int] = []
-        self.held_out: list[int] = []
-        self.validation: list[tuple[Document, range]] = []  # with all their chunks, labelled or not
-        validating = validation_texts(documents)
-        faults: Counter[str] = Counter()
-        for document in documents:
-            chunks, start, held = (
-                encoder.chunks(document.text),
-                len(self.examples),
-                document.text in validating,
-            )
-            for chunk, targets in zip(
-                chunks, list(make_targets(document, chunks, memory.labels, faults)), strict=True
-            ):
-                if targets:
-                    (self.held_out if held else self.training).append(len(self.examples))
-                if targets or held:
-                    hints = memory.hints(chunk, leave_out=True)
-                    self.examples.append(Example(chunk, surface_of(chunk), hints, targets))
-            if held and chunks:
-                self.validation.append((document, range(start, len(self.examples))))
-        for fault, count in (+faults).items():
-            logger.warning("%d %s.", count, fault)
-        if not self.training:
-            raise ModelError("the labelled text is all blank; label some words first")
-        self.lengths = [len(example.chunk) for example in self.examples]
-
-
-class _Run:
+class Run:
     def __init__(
-        self, lessons: Lessons, labels: Labels, encoder: Encoder, seed: int, progress: Progress
+        self, lessons: Lessons, labels: Labels, encoder: Encoder, seed: int, progress: Progress | None
     ) -> None:
-        self.lessons, self.labels, self.encoder, self.progress = lessons, labels, encoder, progress
+        self.lessons, self.labels, self.encoder = lessons, labels, encoder
+        self.progress = progress or (lambda stage, done, total: None)
         self.generator = np.random.default_rng(seed)
         self.calibration = Calibration()
         self.spool = VectorSpool()
@@ -166,6 +111,12 @@ class _Run:
         self.calibration, merit = calibrate(documents, found, self.labels)
         return merit
 
+    def resume(self, reader: Reader, indices: Sequence[int], progress: Callable[[int, int], None]) -> Reader:
+        """One slowing pass of a copy of the reader's network over these examples."""
+        network = copy.deepcopy(reader.network)
+        self._trainer(network).slow_down(indices, progress)
+        return Reader(reader.encoder, network)
+
     def train(self, *, full: bool) -> list[Reader]:
         training, held_out = self.lessons.training, self.lessons.held_out
         network = self._new_network()
@@ -188,6 +139,23 @@ class _Run:
         return [Reader(self.encoder, network), Reader(upper.encoder, second)]
 
 
+def usable_documents(documents: Iterable[Document], schema: Schema | None) -> tuple[list[Document], Schema]:
+    """What people labelled, within the schema."""
+    labelled = [known for document in documents if (known := document.without_suggestions()).is_labelled]
+    if not any(document.reviewed or document.tagged for document in labelled):
+        raise ModelError(
+            "no document is labelled with reviewed text, which training needs to learn what is no entity; "
+            "suggestions and predictions do not count"
+        )
+    schema = schema or Schema.of(labelled)
+    if not schema.entities:
+        raise ModelError("there is no entity label to learn; label at least one span")
+    labelled = [kept for document in labelled if (kept := schema.restrict(document)).is_labelled]
+    if not labelled:
+        raise ModelError(f"no document has any of the labels {', '.join(schema.entities)}; label some first")
+    return labelled, schema
+
+
 def train(
     documents: Iterable[Document],
     *,
@@ -208,20 +176,9 @@ def train(
     for value, choices in ((effort, get_args(Effort)), (decoder, get_args(Decoder))):
         if value not in choices:
             raise ModelError(f"{value!r} is not one of {', '.join(choices)}")
-    labelled = [known for document in documents if (known := document.without_suggestions()).is_labelled]
-    if not any(document.reviewed for document in labelled):
-        raise ModelError(
-            "no document is labelled with reviewed text, which training needs to learn what is no entity; "
-            "suggestions and predictions do not count"
-        )
-    schema = schema or Schema.of(labelled)
-    if not schema.entities:
-        raise ModelError("there is no entity label to learn; label at least one span")
+    labelled, schema = usable_documents(documents, schema)
     if decoder == "roles" and not schema.relations:
         raise ModelError("role tags need relations, and there are none; use the pairs decoder")
-    labelled = [kept for document in labelled if (kept := schema.restrict(document)).is_labelled]
-    if not labelled:
-        raise ModelError(f"no document has any of the labels {', '.join(schema.entities)}; label some first")
     full = effort == "full" or (effort == "auto" and hardware().is_gpu)
     pretrained = default_encoder(d.text for d in labelled) if encoder is None else load_encoder(encoder)
     if full and not pretrained.layers:
@@ -234,7 +191,7 @@ def train(
     cache = VectorCache(cache_dir) if cache_dir else None
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
-        run = _Run(lessons, labels, pretrained, seed, progress or (lambda stage, done, total: None))
+        run = Run(lessons, labels, pretrained, seed, progress)
         with closing(run.spool):
             run.encode(cache)
             readers = run.train(full=full)

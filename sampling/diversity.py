@@ -1,13 +1,13 @@
 """A first batch, chosen with no model: the texts that cover most of the pool's recurring wording."""
 
-import heapq
-import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import pairwise
+from itertools import islice, pairwise
 
 import numpy as np
+
+from spanloop.sampling.coverage import lazy_greedy
 
 # One Chinese or Japanese character, or one word of another script. Numbers and punctuation say
 # nothing of a text's subject.
@@ -58,19 +58,12 @@ def _cover(texts: Sequence[str], count: int, seen: Sequence[str]) -> list[int]:
     # Every task has a fixed cost too, or fragments of two common words would win.
     overhead = float(np.median(lengths)) / 4 + 1
 
-    def loss(index: int) -> float:
+    def gain(index: int) -> float:
         own = features[index]
-        return -float((worth[own] / (1 + covered[own]) ** 3).sum()) / (lengths[index] + overhead)
+        return float((worth[own] / (1 + covered[own]) ** 3).sum()) / (lengths[index] + overhead)
 
-    # Gains only shrink, so a stale gain is a bound, and few texts need a second look (lazy greedy).
-    heap = [(-math.inf, index) for index in range(len(texts))]
-    picks: list[int] = []
-    while heap and len(picks) < count:
-        _, index = heapq.heappop(heap)
-        fresh = (loss(index), index)
-        if heap and fresh > heap[0]:
-            heapq.heappush(heap, fresh)
-        else:
-            picks.append(index)
-            covered[features[index]] += 1
+    picks = []
+    for index in islice(lazy_greedy(len(texts), gain), max(count, 0)):
+        picks.append(index)
+        covered[features[index]] += 1
     return picks

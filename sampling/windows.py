@@ -23,11 +23,21 @@ class TokenScores:
 
     `free` [n] is false on tokens that must not be asked. `edges` [n + 1] says before which tokens a
     window may begin or end; None allows all, and the ends of a free run always qualify.
+
+    A window's score is its summed uncertainty over its cost: the `overhead` plus the sum of its tokens'
+    `costs` [n]. With neither, that is the mean. No window is one of the `barred` [start, end).
     """
 
     uncertainty: NDArray[np.floating[Any]]
     free: NDArray[np.bool_]
     edges: NDArray[np.bool_] | None = None
+    costs: NDArray[np.floating[Any]] | None = None
+    overhead: float = 0.0
+    barred: Sequence[tuple[int, int]] = ()
+
+    def score(self, start: int, end: int) -> float:
+        cost = end - start if self.costs is None else float(self.costs[start:end].sum())
+        return float(self.uncertainty[start:end].sum(dtype=np.float64)) / (cost + self.overhead)
 
     def __post_init__(self) -> None:
         length = len(self.uncertainty)
@@ -39,7 +49,7 @@ class TokenScores:
 
 @dataclass(frozen=True, slots=True)
 class Window:
-    """Tokens [start, end) of a sequence, and their mean uncertainty."""
+    """Tokens [start, end) of a sequence, and their score."""
 
     sequence: int
     start: int
@@ -50,11 +60,11 @@ class Window:
 def select_windows(
     sequences: Sequence[TokenScores], *, count: int, min_length: int, max_length: int
 ) -> list[Window]:
-    """Pick up to `count` disjoint windows of free tokens, each the best by mean of those that remain.
+    """Pick up to `count` disjoint windows of free tokens, each the best of those that remain.
 
     Ties go to the earlier sequence, then the earlier start, then the longer window. When no window
     remains, the minimum length drops by one. After length 1 the same is done again without `edges`,
-    so the result is short only if every free token is in it.
+    so the result is short only if every free token is in it or barred.
     """
     if not 1 <= min_length <= max_length:
         raise SpanloopError(
@@ -76,8 +86,8 @@ def select_windows(
             for start, end in pool.take(count - len(windows), shortest, longest):
                 index = int(pool.offsets.searchsorted(start, side="right")) - 1
                 offset = int(pool.offsets[index])
-                mean = sequences[index].uncertainty[start - offset : end - offset].mean(dtype=np.float64)
-                windows.append(Window(index, start - offset, end - offset, float(mean)))
+                first, stop = start - offset, end - offset
+                windows.append(Window(index, first, stop, sequences[index].score(first, stop)))
         pool.edges[:] = True
     return windows
 
@@ -91,12 +101,21 @@ class _Pool:
         uncertainty = np.zeros(size)
         self.free = np.zeros(size, dtype=np.bool_)
         self.edges = np.ones(size, dtype=np.bool_)
+        self._spent = np.ones(size)
+        self._overheads = np.array([scores.overhead for scores in sequences])
+        barred: dict[int, list[int]] = {}
         for offset, scores in zip(self.offsets[:-1].tolist(), sequences, strict=True):
             end = offset + len(scores.free)
             uncertainty[offset:end] = scores.uncertainty
             self.free[offset:end] = scores.free
             if scores.edges is not None:
                 self.edges[offset : end + 1] = scores.edges
+            if scores.costs is not None:
+                self._spent[offset + 1 : end + 1] = scores.costs
+            for start, stop in scores.barred:
+                barred.setdefault(stop - start, []).append(offset + start)
+        np.cumsum(self._spent, out=self._spent)  # differences give the cost of a run of tokens
+        self._barred = {length: np.unique(starts) for length, starts in barred.items()}
         self.edges[0] = True
         self.edges[1:] |= self.free[1:] != self.free[:-1]
 
@@ -108,6 +127,27 @@ class _Pool:
         self.sums = np.zeros(size, dtype=np.int64)  # of the tokens before each position
         self.sums[1:] = np.rint(uncertainty, out=uncertainty)[:-1]
         np.cumsum(self.sums, out=self.sums)
+
+    def _overhead(self, starts: NDArray[np.intp]) -> NDArray[np.float64]:
+        overheads: NDArray[np.float64] = self._overheads[self.offsets.searchsorted(starts, side="right") - 1]
+        return overheads
+
+    def _scores(
+        self, starts: NDArray[np.intp], room: NDArray[np.intp], shortest: int, longest: int
+    ) -> tuple[NDArray[np.float64], NDArray[np.intp]]:
+        """The score and end of each start's best window within its room; -inf if it has none."""
+        before, paid = self.sums[starts], self._spent[starts] - self._overhead(starts)
+        scores = np.full(len(starts), -np.inf)
+        ends = np.zeros_like(starts)
+        for length in range(shortest, min(longest, room.max(initial=0)) + 1):
+            end = starts + length
+            cost = self._spent.take(end, mode="clip") - paid
+            score = (self.sums.take(end, mode="clip") - before) / cost
+            better = (score >= scores) & (room >= length) & self.edges.take(end, mode="clip")
+            if (barred := self._barred.get(length)) is not None:
+                better &= barred.take(barred.searchsorted(starts), mode="clip") != starts
+            scores, ends = np.where(better, score, scores), np.where(better, end, ends)
+        return scores, ends
 
     def take(self, count: int, shortest: int, longest: int) -> Iterator[tuple[int, int]]:
         """Yield the best windows in turn, marking each as no longer free."""
@@ -124,14 +164,13 @@ class _Pool:
                 count -= 1
                 yield start, end
             elif room >= shortest:
-                # An earlier pick cut this window short. It begins at an edge, so some end is left.
-                ends = np.arange(start + room, start + shortest - 1, -1)
-                ends = ends[self.edges[ends]]
-                means = (self.sums[ends] - self.sums[start]) / (ends - start)
-                heapq.heappush(heap, (-float(means.max()), start, int(ends[means.argmax()])))
+                # An earlier pick cut this window short.
+                (score,), (end,) = self._scores(np.array([start]), np.array([room]), shortest, longest)
+                if score > -np.inf:
+                    heapq.heappush(heap, (-float(score), start, int(end)))
 
     def _best_starts(self, limit: int, shortest: int, longest: int) -> list[tuple[float, int, int]]:
-        """(-mean, start, end) of each start's best window, for the `limit` best starts."""
+        """(-score, start, end) of each start's best window, for the `limit` best starts."""
         barriers = np.flatnonzero(~self.free)
         found = []
         for block in range(0, len(self.free), _BLOCK):
@@ -139,19 +178,12 @@ class _Pool:
             starts = block + np.flatnonzero(self.free[part] & self.edges[part])
             room = barriers[barriers.searchsorted(starts)] - starts
             starts, room = starts[room >= shortest], room[room >= shortest]
-            before = self.sums[starts]
-            means = np.full(len(starts), -np.inf)
-            ends = np.zeros_like(starts)
-            for length in range(shortest, min(longest, room.max(initial=0)) + 1):
-                end = starts + length
-                mean = (self.sums.take(end, mode="clip") - before) / length
-                better = (mean >= means) & (room >= length) & self.edges.take(end, mode="clip")
-                means, ends = np.where(better, mean, means), np.where(better, end, ends)
-            kept = _top(means, limit)
-            found.append((means[kept], starts[kept], ends[kept]))
-        means, starts, ends = (np.concatenate(column) for column in zip(*found, strict=True))
-        kept = _top(means, limit)
-        return list(zip((-means[kept]).tolist(), starts[kept].tolist(), ends[kept].tolist(), strict=True))
+            scores, ends = self._scores(starts, room, shortest, longest)
+            kept = _top(scores, limit)
+            found.append((scores[kept], starts[kept], ends[kept]))
+        scores, starts, ends = (np.concatenate(column) for column in zip(*found, strict=True))
+        kept = _top(scores, limit)
+        return list(zip((-scores[kept]).tolist(), starts[kept].tolist(), ends[kept].tolist(), strict=True))
 
 
 def _top(values: NDArray[np.float64], limit: int) -> NDArray[np.bool_]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from spanloop.corpus.document import Document, Relation, Source, Span, Stretch
+from spanloop.corpus.document import Document, Pair, Relation, Source, Span, Stretch
 from spanloop.corpus.errors import DocumentError
 from spanloop.corpus.formats.files import (
     InputFile,
@@ -32,6 +32,10 @@ def to_json(document: Document) -> Record:
         for relation in document.relations
     ]
     record["reviewed"] = [list(stretch) for stretch in document.reviewed]
+    if document.tagged:
+        record["tagged"] = [list(stretch) for stretch in document.tagged]
+    if document.checked_pairs:
+        record["checked_pairs"] = [[list(first), list(second)] for first, second in document.checked_pairs]
     if document.by_name:
         record["by_name"] = True
     return record
@@ -58,16 +62,33 @@ def _relation(record: Record) -> Relation:
     return Relation(head, tail, take_label(record, "label"), take_score(record))
 
 
+def _stretch(value: Any, key: str) -> Stretch:
+    if not isinstance(value, list | tuple) or [type(whole_number(end)) for end in value] != [int, int]:
+        raise DocumentError(f'"{key}" lists [start, end] pairs, not {value!r:.40}')
+    return whole_number(value[0]), whole_number(value[1])
+
+
 def take_reviewed(record: Record, text: str, *, labelled: bool) -> tuple[Stretch, ...]:
     """A record's `reviewed` stretches. Without that key, all of a labelled text is reviewed."""
-    stretches = take(record, "reviewed", list, [[0, len(text)]] if labelled else [])
-    for stretch in stretches:
-        if not isinstance(stretch, list | tuple) or [type(whole_number(end)) for end in stretch] != [
-            int,
-            int,
-        ]:
-            raise DocumentError(f'"reviewed" lists [start, end] pairs, not {stretch!r:.40}')
-    return tuple((whole_number(start), whole_number(end)) for start, end in stretches)
+    whole = labelled and not (record.get("tagged") or record.get("checked_pairs"))
+    stretches = take(record, "reviewed", list, [[0, len(text)]] if whole else [])
+    return tuple(_stretch(stretch, "reviewed") for stretch in stretches)
+
+
+def take_tagged(record: Record) -> tuple[Stretch, ...]:
+    return tuple(_stretch(stretch, "tagged") for stretch in take(record, "tagged", list, []))
+
+
+def take_checked_pairs(record: Record) -> tuple[Pair, ...]:
+    pairs = take(record, "checked_pairs", list, [])
+    for pair in pairs:
+        if not isinstance(pair, list | tuple) or len(pair) != 2:
+            raise DocumentError(
+                f'"checked_pairs" lists two [start, end] stretches at a time, not {pair!r:.40}'
+            )
+    return tuple(
+        (_stretch(first, "checked_pairs"), _stretch(second, "checked_pairs")) for first, second in pairs
+    )
 
 
 def from_json(record: Record, default_id: str = "") -> Document:
@@ -79,6 +100,8 @@ def from_json(record: Record, default_id: str = "") -> Document:
         tuple(_relation(relation) for relation in take(record, "relations", list, [])),
         take_reviewed(record, text, labelled=record.get("spans") is not None),
         take(record, "by_name", bool, False),
+        take_tagged(record),
+        take_checked_pairs(record),
     )
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from spanloop.corpus import Document, Schema, Span
 from spanloop.dictionary import Dictionary, learn
-from spanloop.loop.asks import PoolText
-from spanloop.loop.round import run_round
+from spanloop.loop.pool import PoolText
+from spanloop.loop.round import choose
 from spanloop.loop.settings import RoundSettings
 
 SCHEMA = Schema(("X",))
@@ -35,13 +35,12 @@ class Unsure:
                 document=Document("", text, spans),
                 offsets=np.array([token.span() for token in tokens]),
                 marginals=np.stack([doubt, 1 - doubt], axis=1),
+                likely_links=list,
             )
 
 
 def asked(pool, extractor, seed=0, **settings):
-    outcome = run_round(
-        pool, SCHEMA, RoundSettings(**settings), Dictionary([]), retrain=False, extractor=extractor, seed=seed
-    )
+    outcome = choose(pool, SCHEMA, RoundSettings(**settings), Dictionary([]), extractor, seed=seed)
     return [(ask.document_id, ask.window) for ask in outcome.asks]
 
 
@@ -88,7 +87,7 @@ def test_without_a_model_whole_sentences_are_asked_with_dictionary_suggestions()
     labelled = Document("seed", "服用布洛芬。", (Span(2, 5, "X"),), reviewed=((0, 6),))
     sentences = [f"Dose {number} was 2.5 mg of the drug, i.e. a low dose. " for number in range(10)]
     pool = [PoolText(labelled), *pool_of("布洛芬退热。", "布洛芬退热。", "……", "".join(sentences))]
-    outcome = run_round(pool, SCHEMA, RoundSettings(), Dictionary(learn([labelled])), retrain=False)
+    outcome = choose(pool, SCHEMA, RoundSettings(), Dictionary(learn([labelled])), None)
     texts = {item.document.id: item.document.text for item in pool}
     shown = sorted(texts[ask.document_id][slice(*ask.window)] for ask in outcome.asks)
     assert shown == [*sentences, "布洛芬退热。"]

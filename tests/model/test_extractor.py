@@ -86,7 +86,7 @@ def test_full_effort_tunes_a_copy_and_saves_it(encoder, tmp_path):
     (before,) = pretrained.vectors(chunks)
     model = train(sentences()[:8], encoder=encoder, effort="full")
     assert torch.equal(pretrained.vectors(chunks)[0], before)
-    assert not torch.equal(model._readers[-1].encoder.vectors(chunks)[0], before)
+    assert not torch.equal(model.readers[-1].encoder.vectors(chunks)[0], before)
     assert evaluate(sentences()[:8], model.predict(TEXTS[:8])).triples.f1 == 1
     model.save(tmp_path / "model")
     assert load(tmp_path / "model").predict(TEXTS) == model.predict(TEXTS)

@@ -6,7 +6,7 @@ import pytest
 from safetensors.torch import load_file, save_file
 
 from spanloop.model import EncoderError, ModelError, load, train
-from spanloop.model.training import validation_texts
+from spanloop.model.lessons import validation_texts
 from tests.model.samples import marked, sentences
 
 

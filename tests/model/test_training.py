@@ -16,8 +16,8 @@ from spanloop.model.crf import NOT_INSIDE, UNKNOWN
 from spanloop.model.decoding import Calibration
 from spanloop.model.examples import make_targets
 from spanloop.model.labels import Labels
+from spanloop.model.lessons import validation_texts
 from spanloop.model.memory import Memory
-from spanloop.model.training import validation_texts
 from tests.model.samples import marked, sentences
 
 
@@ -139,11 +139,11 @@ def test_the_validation_cut_is_a_steady_tenth():
 def test_the_validation_cut_calibrates(encoder, monkeypatch):
     held = sentences()[:12]
     monkeypatch.setattr(
-        "spanloop.model.training.validation_texts", lambda _: {document.text for document in held}
+        "spanloop.model.lessons.validation_texts", lambda _: {document.text for document in held}
     )
     stages = []
     model = train(sentences(), encoder=encoder, effort="quick", progress=lambda *step: stages.append(step))
-    assert model._calibration.entities != Calibration().entities
+    assert model.calibration.entities != Calibration().entities
     assert report(model, held).triples.f1 == 1
     assert all(0 <= done <= total for _, done, total in stages)
     assert [stage for stage, done, total in stages if done == total] == ["encoding", "training"]
