@@ -188,7 +188,13 @@ def new_text(bench: Bench, language: str) -> Iterator[Row]:
     before, after = _f1(file, exact), _f1(file, ours)
     yield Row(
         "The same, triple F1 against spanloop in float32",
-        *(f"{before:.1f}", f"{after:.1f}", f"{after - before:+.1f}", "-0.5", _verdict(after >= before - 0.5)),
+        *(
+            f"{before:.1f}",
+            f"{after:.1f}",
+            f"{after - before:+.1f}",
+            "-0.5",
+            _verdict(after >= before - 0.5 > 0),
+        ),
     )
     in_bulk_times, single_times = zip(*through_route, strict=True)
     yield ratio(f"New {name} text, /predict, {len(bulk)} tasks in one call", *in_bulk_times, target=2.5)

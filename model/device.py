@@ -1,6 +1,8 @@
 """Getting batches onto the device: in which precision, how padded, and what if they do not fit."""
 
+import ctypes
 import os
+import platform
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
@@ -17,6 +19,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 PRECISIONS = ("auto", "bfloat16", "float32", "int8")
+_GLIBC = ctypes.CDLL(None) if platform.libc_ver()[0] == "glibc" else None
 
 
 @dataclass(frozen=True)
@@ -48,6 +51,12 @@ def hardware() -> Hardware:
     if precision == "int8":
         return Hardware(torch.device("cpu"), torch.float32, int8=True)
     return Hardware(torch.device("cuda" if gpu else "cpu"), getattr(torch, precision))
+
+
+def release_memory() -> None:
+    """Batches of ever new shapes leave gigabytes of holes in glibc's heap. Give them back to the system."""
+    if _GLIBC:
+        _GLIBC.malloc_trim(0)
 
 
 def pack(lengths: Sequence[int], *, tokens: int, size: int | None = None) -> list[list[int]]:

@@ -7,11 +7,14 @@ import torch
 from torch import Tensor, nn
 
 from spanloop.model.cache import VectorSpool
-from spanloop.model.device import hardware, map_batches, pad_vectors
+from spanloop.model.device import hardware, map_batches, pad_vectors, release_memory
 from spanloop.model.encoder import Encoder
 from spanloop.model.units import Chunk
 
 _BLOCK = 256
+# In one pass. What the backward pass keeps of each token is most of a process's memory.
+_CPU_TOKENS = 2048
+_PASSES_BETWEEN_RELEASES = 8
 
 
 class Tuning:
@@ -19,7 +22,7 @@ class Tuning:
 
     def __init__(self, pretrained: Encoder, chunks: Sequence[Chunk], spool: VectorSpool) -> None:
         self.encoder = pretrained.fork()
-        self._chunks, self._spool = chunks, spool
+        self._chunks, self._spool, self._passes = chunks, spool, 0
         self.upper = self.encoder.layers[self.encoder.tuned_from :]
         for start in range(0, len(chunks), _BLOCK):
             block = chunks[start : start + _BLOCK]
@@ -35,6 +38,13 @@ class Tuning:
 
     def forward(self, indices: Sequence[int]) -> Tensor:
         """As `Encoder.forward`, for the chunks at these indices."""
+        tokens = len(indices) * max(len(self._chunks[index].token_ids) for index in indices)
+        if tokens > _CPU_TOKENS and not hardware().is_gpu:
+            # A CPU never says so itself. The trainer then takes the same step in parts, as on a full GPU.
+            raise torch.OutOfMemoryError(f"{tokens} tokens at once")
+        self._passes += 1
+        if self._passes % _PASSES_BETWEEN_RELEASES == 0:
+            release_memory()
         lower = pad_vectors([self._spool[index] for index in indices]).to(hardware().dtype)
         for module in self.upper.modules():
             if isinstance(module, nn.Dropout):  # attention stays in evaluation mode, for its fused kernel
@@ -61,3 +71,4 @@ def tuning(pretrained: Encoder, chunks: Sequence[Chunk]) -> Iterator[Tuning]:
         yield run
     run.upper.zero_grad()
     run.upper.eval().requires_grad_(False).to(hardware().dtype)
+    release_memory()

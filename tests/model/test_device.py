@@ -6,9 +6,10 @@ import pytest
 import torch
 
 from spanloop.corpus.scoring import evaluate
-from spanloop.model import load, train
+from spanloop.model import load, train, tuning
 from spanloop.model.crf import CRF
-from spanloop.model.device import Hardware, map_batches
+from spanloop.model.device import Hardware, map_batches, shrinking, split
+from spanloop.model.encoder import load_encoder
 from spanloop.model.trainer import Plan, Trainer
 from tests.model.samples import sentences
 
@@ -53,6 +54,16 @@ def test_a_split_batch_takes_the_same_step():
 
     torch.testing.assert_close(fit(room=1), fit(room=8))
     torch.testing.assert_close(fit(room=1), torch.tensor([[1.0, 0.0]]), atol=0.1, rtol=0)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="a GPU has its own limit")
+def test_a_cpu_tunes_long_texts_a_few_at_a_time(encoder):
+    loaded = load_encoder(encoder)
+    with tuning.tuning(loaded, loaded.chunks("肺炎" * 250) * 8) as upper:
+        shapes = shrinking(
+            lambda parts: [upper.forward(part).shape[:2] for part in split(range(8), parts)], 8
+        )
+    assert shapes == [(4, 504), (4, 504)]
 
 
 @needs_gpu
