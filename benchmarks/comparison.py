@@ -29,7 +29,7 @@ from spanloop.model.device import hardware, map_batches, on_device, pad, pad_vec
 from spanloop.model.encoder import load_encoder
 from spanloop.model.examples import FORMS, surface_of
 from spanloop.model.labels import Labels
-from spanloop.model.lessons import Lessons
+from spanloop.model.lessons import Lessons, validation_texts
 from spanloop.model.memory import Memory
 from spanloop.model.network import IMPOSSIBLE, BiLSTM, drop_channels
 from spanloop.model.trainer import Plan, Trainer
@@ -117,7 +117,7 @@ class Tagger(nn.Module):
 def measure(name: str, data: Path, cache: VectorCache, encoder_name: str, *, tune: bool) -> dict[str, float]:
     documents, gold, notes = read_corpus(data, CORPUS)
     encoder, labels = load_encoder(encoder_name), Labels.learn(documents, Schema.of(documents), "roles")
-    lessons = Lessons(documents, encoder, Memory.learn(documents, labels))
+    lessons = Lessons(documents, encoder, Memory.learn(documents, labels), validation_texts(documents))
     # Every sentence of this corpus is one chunk. The held-back ones go last, and get no targets.
     chunks = [example.chunk for example in lessons.examples] + [encoder.chunks(d.text)[0] for d in gold]
     roles = [f"{relation}-{role}" for relation in labels.schema.relations for role in (HEAD, TAIL)]

@@ -77,6 +77,8 @@ class Document:
     negative pair. Each of `checked_pairs` names two stretches that have no relation, either way round,
     but those listed; it does not say that they are entities.
 
+    `held_out` marks the stretches by which a live project scores its models, and from which they never learn.
+
     `by_name` marks labels from a source that gives names but no offsets: every occurrence of a name
     is a span, every pair of mentions is listed, and a triple holds if any of its pairs does.
     """
@@ -89,6 +91,7 @@ class Document:
     by_name: bool = False
     tagged: tuple[Stretch, ...] = ()
     checked_pairs: tuple[Pair, ...] = ()
+    held_out: tuple[Stretch, ...] = ()
 
     def __post_init__(self) -> None:
         length = len(self.text)
@@ -107,6 +110,7 @@ class Document:
         for start, end in (
             *self.reviewed,
             *self.tagged,
+            *self.held_out,
             *(end for pair in self.checked_pairs for end in pair),
         ):
             if not 0 <= start <= end <= length:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 # An update keeps its calibration and its old mistakes, so training starts afresh when the labels have
 # grown by this factor, or after this many updates.
-_GROWTH = 2.0
+_GROWTH = 1.4
 _MOST_UPDATES = 20
 _FEWEST_TO_UPDATE = 100  # with fewer texts, a fresh start is about as quick
 
@@ -39,16 +39,16 @@ class Learned:
     lineage: Lineage
 
 
-def _digest(*parts: object) -> str:
+def digest(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=8).hexdigest()
 
 
 def _digests(documents: Sequence[Document]) -> dict[str, str]:
     digests: dict[str, str] = {}
     for one in documents:
-        key = _digest(one.text)
+        key = digest(one.text)
         known = one.spans, one.relations, one.reviewed, one.tagged, one.checked_pairs
-        digests[key] = _digest(digests.get(key), known)
+        digests[key] = digest(digests.get(key), known)
     return digests
 
 
@@ -65,7 +65,7 @@ def _size(documents: Sequence[Document]) -> int:
 def _can_update(earlier: Learned, labels: dict[str, str], size: int, schema: Schema) -> bool:
     lineage = earlier.lineage
     return (
-        earlier.extractor.effort == "quick"
+        earlier.extractor.midpoint is not None
         and earlier.extractor.schema == schema
         and lineage.labels.keys() <= labels.keys()  # an update cannot forget a text
         and lineage.texts_at_start >= _FEWEST_TO_UPDATE
@@ -96,7 +96,7 @@ def retrain(
         return earlier
     if earlier and _can_update(earlier, labels, size, schema):
         news = {key for key, _ in labels.items() - earlier.lineage.labels.items()}
-        changed = {document.text for document in documents if _digest(document.text) in news}
+        changed = {document.text for document in documents if digest(document.text) in news}
         extractor = update(earlier.extractor, documents, changed, seed=seed, progress=progress)
         changes = {"labels": labels, "updates": earlier.lineage.updates + 1}
         return Learned(extractor, earlier.lineage.model_copy(update=changes))
@@ -106,6 +106,7 @@ def retrain(
         encoder=settings.encoder,
         effort=settings.effort,
         seed=seed,
+        updatable=True,
         cache_dir=cache_dir,
         progress=progress,
     )

@@ -80,6 +80,7 @@ def with_temporary_labels(pool: Sequence[PoolText]) -> list[Document]:
     for item in pool:
         document, matches = item.document, found.get(item.document.id, {})
         for match in sorted(matches, key=lambda match: (match[0] - match[1], match)):
-            document = _lend(document, match, matches[match])
+            if not any(overlap(match, stretch) for stretch in item.declined):  # such as held-out text
+                document = _lend(document, match, matches[match])
         documents.append(document)
     return documents

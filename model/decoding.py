@@ -172,7 +172,7 @@ def _ranked(scores: Floats, threshold: float) -> list[int]:
     return ranked
 
 
-def decode_links(document: Document, candidates: Candidates, labels: Labels) -> Document:
+def decode_links(document: Document, candidates: Candidates, labels: Labels, above: float) -> Document:
     """Replace a document's relations, given the candidates for its own spans."""
     at_place = defaultdict(list)
     for index, span in enumerate(document.spans):
@@ -183,7 +183,7 @@ def decode_links(document: Document, candidates: Candidates, labels: Labels) -> 
     relations = [
         Relation(head, tail, labels.schema.relations[relation], float(scores[pair, relation]))
         for pair, relation in np.argwhere(
-            (scores > 0.5) & _in_reach(document.text, candidates, labels)
+            (scores > above) & _in_reach(document.text, candidates, labels)
         ).tolist()
         for head in members[candidates.pairs[pair, 0]]
         for tail in members[candidates.pairs[pair, 1]]

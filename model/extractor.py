@@ -13,7 +13,7 @@ from spanloop.model.cache import VectorCache
 from spanloop.model.candidates import Candidates, Reader, join_chunks, read_chunks
 from spanloop.model.decoding import Calibration, decode, decode_links
 from spanloop.model.examples import Example, surface_of
-from spanloop.model.folder import read_folder, write_folder
+from spanloop.model.folder import Midpoint, read_folder, write_folder
 from spanloop.model.memory import Memory
 from spanloop.model.units import Chunk, Integers, covering, find_units
 
@@ -30,9 +30,11 @@ class Extractor:
         readers: Sequence[Reader],
         memory: Memory,
         calibration: Calibration,
+        midpoint: Midpoint | None = None,
         cache: VectorCache | None = None,
     ) -> None:
         self.readers, self._encoder, self.memory = readers, readers[0].encoder, memory
+        self.midpoint = midpoint
         self._networks = [reader.network.eval() for reader in readers]
         self._labels, self.calibration, self.cache = memory.labels, calibration, cache
 
@@ -59,7 +61,7 @@ class Extractor:
 
     def save(self, path: Path | str) -> None:
         """Write a model folder, all at once. Only an empty folder or another model is replaced."""
-        write_folder(Path(path), self.readers, self.memory, self.calibration)
+        write_folder(Path(path), self.readers, self.memory, self.calibration, self.midpoint)
 
     def predict(self, texts: Iterable[str]) -> list[Document]:
         """One document for each text. Its id is its position, from 1."""
@@ -77,12 +79,12 @@ class Extractor:
             else:
                 yield decode(document, candidates, self._labels, self.calibration)
 
-    def link(self, documents: Iterable[Document]) -> list[Document]:
-        """The documents with their own spans, and the model's relations among those."""
+    def link(self, documents: Iterable[Document], *, above: float = 0.5) -> list[Document]:
+        """The documents with their own spans, and the relations among those that score `above` this."""
         return [
             replace(document, relations=())
             if candidates is None
-            else decode_links(document, candidates, self._labels)
+            else decode_links(document, candidates, self._labels, above)
             for document, candidates in self._read(documents, given=True)
         ]
 

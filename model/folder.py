@@ -5,12 +5,14 @@ import os
 import tempfile
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
+import torch
 from pydantic import BaseModel
 from safetensors import SafetensorError
 from safetensors.torch import load, save
-from torch import nn
+from torch import Tensor, nn
 
 from spanloop.model.candidates import Reader
 from spanloop.model.decoding import Calibration
@@ -23,7 +25,19 @@ from spanloop.model.network import Network
 
 FORMAT = 1
 _MANIFEST, _MEMORY, _LAYERS = "spanloop.json", "memory.json", "layers.safetensors"
+_MIDPOINT = "midpoint.safetensors"
 _HEADS = ("heads.safetensors", "tuned-heads.safetensors")
+
+
+@dataclass(frozen=True)
+class Midpoint:
+    """The heads before they learned the validation texts: where an update starts."""
+
+    network: Network
+    learned: frozenset[int]  # the hashes of the texts that they have learned
+
+
+Parts = tuple[list[Reader], Memory, Calibration, Midpoint | None]
 
 
 class _Manifest(BaseModel):
@@ -54,18 +68,20 @@ def check_destination(path: Path) -> None:
     if not path.is_dir():
         raise ModelError(f"{path} is a file; a model needs a new or empty folder")
     names = {entry.name for entry in path.iterdir()} - {".DS_Store"}
-    foreign = names - {_MANIFEST, _MEMORY, *_HEADS, _LAYERS} if _MANIFEST in names else names
+    foreign = names - {_MANIFEST, _MEMORY, *_HEADS, _LAYERS, _MIDPOINT} if _MANIFEST in names else names
     if foreign:
         raise ModelError(
             f"{path} holds {min(foreign)}, which is no part of a spanloop model; give a new or empty folder"
         )
 
 
-def _weights(module: nn.Module) -> bytes:
-    return save({name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()})
+def _weights(module: nn.Module, **others: Tensor) -> bytes:
+    return save({name: tensor.to("cpu", copy=True) for name, tensor in module.state_dict().items()} | others)
 
 
-def write_folder(path: Path, readers: Sequence[Reader], memory: Memory, calibration: Calibration) -> None:
+def write_folder(
+    path: Path, readers: Sequence[Reader], memory: Memory, calibration: Calibration, midpoint: Midpoint | None
+) -> None:
     encoder = readers[-1].encoder
     path = path.resolve()
     check_destination(path)
@@ -89,6 +105,9 @@ def write_folder(path: Path, readers: Sequence[Reader], memory: Memory, calibrat
             (draft / name).write_bytes(_weights(reader.network))
         if encoder.tuned_from is not None:
             (draft / _LAYERS).write_bytes(_weights(encoder.layers[encoder.tuned_from :]))
+        if midpoint:
+            learned = torch.tensor(sorted(midpoint.learned))
+            (draft / _MIDPOINT).write_bytes(_weights(midpoint.network, learned=learned))
         try:
             if path.exists():
                 draft.chmod(path.stat().st_mode)
@@ -99,7 +118,7 @@ def write_folder(path: Path, readers: Sequence[Reader], memory: Memory, calibrat
                 old.rename(path)
 
 
-def read_folder(path: Path, encoder_name: str | None) -> tuple[list[Reader], Memory, Calibration]:
+def read_folder(path: Path, encoder_name: str | None) -> Parts:
     if not (path / _MANIFEST).is_file():
         raise ModelError(f"{path} has no {_MANIFEST}; give a folder that `spanloop train` wrote")
     try:
@@ -109,7 +128,7 @@ def read_folder(path: Path, encoder_name: str | None) -> tuple[list[Reader], Mem
         raise ModelError(f"the model in {path} is damaged ({reason}); copy or train it again") from error
 
 
-def _read(path: Path, encoder_name: str | None) -> tuple[list[Reader], Memory, Calibration]:
+def _read(path: Path, encoder_name: str | None) -> Parts:
     fields = json.loads((path / _MANIFEST).read_bytes())
     if fields["format"] != FORMAT:
         raise ModelFormatError(
@@ -139,4 +158,9 @@ def _read(path: Path, encoder_name: str | None) -> tuple[list[Reader], Memory, C
         Counter(dict(stored.checked)), Counter(dict(stored.columns)), Counter(dict(stored.triples))
     )
     memory = Memory(manifest.labels, stored.names, counts)
-    return readers, memory, manifest.calibration
+    midpoint = None
+    if (path / _MIDPOINT).exists():
+        weights, network = load((path / _MIDPOINT).read_bytes()), Network(encoder.width, manifest.labels)
+        midpoint = Midpoint(network.to(hardware().device), frozenset(weights.pop("learned").tolist()))
+        network.load_state_dict(weights)
+    return readers, memory, manifest.calibration, midpoint

@@ -3,7 +3,7 @@
 import logging
 import zlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from spanloop.corpus import Document
 from spanloop.model.encoder import Encoder
@@ -15,6 +15,10 @@ logger = logging.getLogger(__name__)
 
 _FEWEST_TO_VALIDATE = 100
 _RARE = 10  # a label with fewer texts needs them all for training
+
+
+def text_hash(text: str) -> int:
+    return zlib.crc32(text.encode(errors="replace"))
 
 
 def validation_texts(documents: Sequence[Document]) -> set[str]:
@@ -31,7 +35,7 @@ def validation_texts(documents: Sequence[Document]) -> set[str]:
             texts_with[label].add(document.text)
     size = min(len(texts) // 10, 1000)
     texts.difference_update(*(few for few in texts_with.values() if len(few) < _RARE))
-    ordered = sorted(texts, key=lambda text: (zlib.crc32(text.encode(errors="replace")), text))
+    ordered = sorted(texts, key=lambda text: (text_hash(text), text))
     return set(ordered[:size])
 
 
@@ -39,13 +43,12 @@ class Lessons:
     """The examples of some documents, cut into a training and a validation part."""
 
     def __init__(
-        self, documents: Sequence[Document], encoder: Encoder, memory: Memory, *, validate: bool = True
+        self, documents: Sequence[Document], encoder: Encoder, memory: Memory, validating: Collection[str]
     ) -> None:
         self.examples: list[Example] = []
         self.training: list[int] = []
         self.held_out: list[int] = []
         self.validation: list[tuple[Document, range]] = []  # with all their chunks, labelled or not
-        validating = validation_texts(documents) if validate else set()
         faults: Counter[str] = Counter()
         for document in documents:
             chunks, start, held = (

@@ -132,6 +132,7 @@ class Trainer:
         progress: Callable[[int, int], None],
         *,
         absorb: bool = True,
+        before_absorbing: Callable[[], None] = lambda: None,
     ) -> None:
         """Train until `merit` stops rising, and leave the averaged weights in the module."""
         one_pass, steps = self._one_pass(training)
@@ -156,6 +157,8 @@ class Trainer:
                     best, best_epoch = score, epoch
         self._swap()
         if absorb:
+            self._forget_gradients()
+            before_absorbing()
             self.absorb(training, held_out, lambda: progress(min(self._steps, total - 1), total))
         progress(total, total)
 
@@ -175,17 +178,22 @@ class Trainer:
             *held_out,
         ]
         self._swap()
-        self.slow_down(last, lambda done, total: stepped(), fewest_steps=steps)
+        self.slow_down(last, lambda share: stepped(), fewest_steps=steps)
 
     def slow_down(
-        self, indices: Sequence[int], progress: Callable[[int, int], None], *, fewest_steps: int = 2
+        self,
+        indices: Sequence[int],
+        progress: Callable[[float], None],
+        *,
+        fewest_steps: int = 2,
+        pace: float = 1.0,
     ) -> None:
         """One pass at a rate that falls to nothing. It leaves the averaged weights in the module."""
         count = max(fewest_steps, math.ceil(len(indices) / self._batch_size))
         self._module.train()
         for done, batch in enumerate(islice(self._batches(indices), count)):
-            self._step(batch, 1 - done / count, max(fewest_steps, count // 2) // 2)
-            progress(done + 1, count)
+            self._step(batch, pace * (1 - done / count), max(fewest_steps, count // 2) // 2)
+            progress((done + 1) / count)
         self._swap()
         self._module.eval()
         self._forget_gradients()

@@ -21,8 +21,9 @@ from spanloop.model.device import hardware, pad_vectors
 from spanloop.model.encoder import Encoder, default_encoder, load_encoder
 from spanloop.model.errors import EncoderError, ModelError
 from spanloop.model.extractor import Extractor
+from spanloop.model.folder import Midpoint
 from spanloop.model.labels import Decoder, Labels
-from spanloop.model.lessons import Lessons
+from spanloop.model.lessons import Lessons, text_hash, validation_texts
 from spanloop.model.loss import total_loss
 from spanloop.model.memory import Memory
 from spanloop.model.network import WIDEST, Network
@@ -39,6 +40,7 @@ HEAD_RATE = 2e-3
 HEAD_RATE_WHILE_TUNING = 1.5e-3
 TUNING_RATE = 2e-4
 HINT_DROPOUT = 0.3
+ABSORBING_PACE = 0.5
 _BLOCK = 256
 
 
@@ -50,6 +52,7 @@ class Run:
         self.progress = progress or (lambda stage, done, total: None)
         self.generator = np.random.default_rng(seed)
         self.calibration = Calibration()
+        self.before_absorbing: Network | None = None
         self.spool = VectorSpool()
         self._moments = torch.zeros(2, encoder.width, dtype=torch.float64)
 
@@ -111,17 +114,35 @@ class Run:
         self.calibration, merit = calibrate(documents, found, self.labels)
         return merit
 
-    def resume(self, reader: Reader, indices: Sequence[int], progress: Callable[[int, int], None]) -> Reader:
-        """One slowing pass of a copy of the reader's network over these examples."""
-        network = copy.deepcopy(reader.network)
-        self._trainer(network).slow_down(indices, progress)
-        return Reader(reader.encoder, network)
+    def resume(self, start: Network, indices: Sequence[int]) -> Network:
+        """Take a copy of a network through these examples, calibrate it, and absorb the held-out ones."""
+        network, held_out = copy.deepcopy(start), self.lessons.held_out
+        last = [*held_out, *held_out, *self.generator.permutation(indices)[: len(held_out)].tolist()]
+        trainer, total = self._trainer(network), len(indices) + len(last)
+        trainer.slow_down(
+            indices, lambda share: self.progress("training", int(share * len(indices)), total + 1)
+        )
+        self.before_absorbing = copy.deepcopy(network)
+        if held_out:
+            self._validate([network], self._frozen)
+            trainer.slow_down(
+                last,
+                lambda share: self.progress("training", len(indices) + int(share * len(last)), total + 1),
+                pace=ABSORBING_PACE,
+            )
+        self.progress("training", total + 1, total + 1)
+        return network
 
     def train(self, *, full: bool) -> list[Reader]:
         training, held_out = self.lessons.training, self.lessons.held_out
         network = self._new_network()
         trainer, merit = self._trainer(network), partial(self._validate, [network], self._frozen)
-        trainer.fit(QUICK, training, held_out, merit, partial(self.progress, "training"), absorb=not full)
+
+        def keep() -> None:
+            self.before_absorbing = copy.deepcopy(network)
+
+        progress = partial(self.progress, "training")
+        trainer.fit(QUICK, training, held_out, merit, progress, absorb=not full, before_absorbing=keep)
         if not full:
             return [Reader(self.encoder, network)]
         # Heads that already know the labels by heart would teach the encoder nothing, so new ones
@@ -164,6 +185,7 @@ def train(
     effort: Effort = "auto",
     decoder: Decoder = "pairs",
     seed: int = 0,
+    updatable: bool = False,
     cache_dir: Path | None = None,
     progress: Progress | None = None,
 ) -> Extractor:
@@ -171,7 +193,8 @@ def train(
 
     `schema` defaults to the labels in use; others are ignored. `encoder` is a hub id or a folder, and
     defaults by language. `progress` gets a stage ("encoding", "training", then at full effort "preparing"
-    and "tuning"), the work done, and the most that there can be.
+    and "tuning"), the work done, and the most that there can be. A quick model that is `updatable` keeps what
+    `update` needs, which doubles its size.
     """
     for value, choices in ((effort, get_args(Effort)), (decoder, get_args(Decoder))):
         if value not in choices:
@@ -187,7 +210,8 @@ def train(
         )
     labels = Labels.learn(labelled, schema, decoder)
     memory = Memory.learn(labelled, labels)
-    lessons = Lessons(labelled, pretrained, memory)
+    validating = validation_texts(labelled)
+    lessons = Lessons(labelled, pretrained, memory, validating)
     cache = VectorCache(cache_dir) if cache_dir else None
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(seed)
@@ -195,4 +219,8 @@ def train(
         with closing(run.spool):
             run.encode(cache)
             readers = run.train(full=full)
-    return Extractor(readers, memory, run.calibration, cache)
+    midpoint = None
+    if updatable and run.before_absorbing is not None:
+        learned = frozenset(text_hash(one.text) for one in labelled if one.text not in validating)
+        midpoint = Midpoint(run.before_absorbing, learned)
+    return Extractor(readers, memory, run.calibration, midpoint, cache)

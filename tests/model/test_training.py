@@ -139,7 +139,7 @@ def test_the_validation_cut_is_a_steady_tenth():
 def test_the_validation_cut_calibrates(encoder, monkeypatch):
     held = sentences()[:12]
     monkeypatch.setattr(
-        "spanloop.model.lessons.validation_texts", lambda _: {document.text for document in held}
+        "spanloop.model.training.validation_texts", lambda _: {document.text for document in held}
     )
     stages = []
     model = train(sentences(), encoder=encoder, effort="quick", progress=lambda *step: stages.append(step))
