@@ -119,7 +119,7 @@ class Simulation:
                 if ledger.settle(blind := replace(ask, kind="blind"), limit=self.budget / 10):
                     answered.append(blind)
         limit = min(ledger.spent + plan.seed_share * ledger.size, self.budget)
-        if plan.random_seed:
+        if plan.random_seed or plan.schedule == "oracle":
             asks = random_asks(open_texts(ledger.pool), len(ledger.pool) + _MOST_TASKS, rng)
         else:
             settings = self._sized(plan.settings.model_copy(update={"asks": "windows"}), limit)

@@ -1,51 +1,18 @@
-"""A round with a stand-in extractor whose uncertainty the test decides."""
+"""Choosing windows and sentences."""
 
-import re
 from itertools import pairwise
-from types import SimpleNamespace
 
-import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spanloop.corpus import Document, Schema, Span
+from spanloop.corpus import Document, Span
 from spanloop.dictionary import Dictionary, learn
+from spanloop.loop.cost import Cost
 from spanloop.loop.pool import PoolText
 from spanloop.loop.round import choose
 from spanloop.loop.settings import RoundSettings
-
-SCHEMA = Schema(("X",))
-
-
-class Unsure:
-    """Unsure about 疑 and about words that begin with q. Latin words are cut into pieces of three letters."""
-
-    schema = SCHEMA
-
-    def __init__(self):
-        self.seen = []
-
-    def analyse(self, texts):
-        for text in texts:
-            self.seen.append(text)
-            tokens = list(re.finditer(r"[a-z]{1,3}|\S", text))
-            doubt = np.array([0.5 if token[0][0] in "疑q" else 0.01 for token in tokens])
-            spans = tuple(Span(*found.span(), "X", 0.9, "model") for found in re.finditer("实.体", text))
-            yield SimpleNamespace(
-                document=Document("", text, spans),
-                offsets=np.array([token.span() for token in tokens]),
-                marginals=np.stack([doubt, 1 - doubt], axis=1),
-                likely_links=list,
-            )
-
-
-def asked(pool, extractor, seed=0, **settings):
-    outcome = choose(pool, SCHEMA, RoundSettings(**settings), Dictionary([]), extractor, seed=seed)
-    return [(ask.document_id, ask.window) for ask in outcome.asks]
-
-
-def pool_of(*texts):
-    return [PoolText(Document(str(number), text)) for number, text in enumerate(texts)]
+from tests.loop.stand_in import SCHEMA, Unsure, asked, pool_of
 
 
 def test_the_most_uncertain_window_comes_first():
@@ -111,3 +78,49 @@ def test_what_is_closed_in_one_copy_of_a_text_is_not_asked_in_another():
     gone = PoolText(Document("gone", text, reviewed=((0, 3),)), askable=False)
     skipped = PoolText(Document("skipped", text), declined=((3, 6),))
     assert asked([gone, *pool_of(text), skipped], Unsure(), min_window=3) == [("0", (6, 9))]
+
+
+THREE = {"min_window": 3, "max_window": 3}
+
+
+def test_a_doubtful_link_draws_a_window_until_it_is_decided():
+    pool = pool_of("药甲致症甲一二三", "药乙或症乙一二三", "一二三四疑六七八")
+    assert asked(pool, Unsure(), top_k=1, **THREE)[0][0] == "1"
+    assert asked(pool, Unsure(), top_k=1, method="sal", **THREE)[0][0] == "2"
+    pool[1] = PoolText(Document("1", pool[1].document.text, checked_pairs=(((0, 2), (3, 5)),)))
+    assert asked(pool, Unsure(), top_k=1, **THREE)[0][0] == "2"
+
+
+def test_a_batch_does_not_repeat_its_wording():
+    pool = pool_of("一二疑疑疑三四五", "一二疑疑疑三四六", "七八九疑十百千万")
+    assert [name for name, _ in asked(pool, Unsure(), top_k=2, **THREE)] == ["0", "2"]
+    assert [name for name, _ in asked(pool, Unsure(), top_k=2, method="sal", **THREE)] == ["0", "1"]
+
+
+def test_context_that_is_dear_to_read_favours_short_texts():
+    pool = pool_of("一二疑疑三" + "四" * 200, "五六疑七八")
+    assert asked(pool, Unsure(), top_k=1, **THREE)[0][0] == "1"
+    assert asked(pool, Unsure(), top_k=1, extras={"cost": Cost(context=0.01)}, **THREE)[0][0] == "0"
+
+
+def test_one_window_in_twenty_is_random():
+    pool = pool_of(*(f"疑{chr(0x4E00 + number)}疑" for number in range(40)), *(f"无{n}" for n in range(400)))
+    is_random = [int(name) >= 40 for name, _ in asked(pool, Unsure(), top_k=40, min_window=2, max_window=3)]
+    assert [rank for rank, flag in enumerate(is_random) if flag] == [19, 39]
+
+
+def test_fal_ranks_whole_sentences_by_their_mean():
+    pool = pool_of("一二三四五六疑疑", "一疑", "一二")
+    assert asked(pool, Unsure(), method="fal", top_k=2) == [("1", (0, 2)), ("0", (0, 8))]
+
+
+@pytest.mark.parametrize("settings", [{"method": "random"}, {"method": "sal", "strategy": "random", **THREE}])
+def test_the_random_control_ignores_the_model(settings):
+    pool = pool_of("疑疑疑", *(f"第{number}句" for number in range(50)))
+    firsts = {asked(pool, Unsure(), top_k=1, seed=seed, **settings)[0][0] for seed in range(8)}
+    assert len(firsts) > 4
+
+
+def test_the_papers_methods_have_its_lengths_unless_told_otherwise():
+    assert (RoundSettings(method="sdsal").min_window, RoundSettings(method="sal").max_window) == (40, 45)
+    assert RoundSettings(method="sdsal", min_window=5).min_window == 5

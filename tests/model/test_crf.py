@@ -122,3 +122,12 @@ def test_unreviewed_steps_stay_unknown_and_the_longest_span_wins():
     reviewed = np.array([True, True, True, False, False, False, False])
     tags = write_tags([(1, 1, 0), (1, 2, 1), (4, 4, 0)], reviewed)
     assert tags.tolist() == [0, 3, 4, NOT_INSIDE, 1, NOT_INSIDE, UNKNOWN]
+
+
+@quick
+@cases
+def test_path_logs_sum_to_the_probability_of_the_best_path(seed, labels, lengths, scale):
+    crf, emissions, length_tensor = make(seed, labels, lengths, scale)
+    logs = crf.posterior(emissions, length_tensor).path_logs(crf.best_paths(emissions, length_tensor))
+    for row, length in enumerate(lengths):
+        assert_close(logs[row, :length].sum(), enumerate_paths(crf, emissions[row], length)[1].max())

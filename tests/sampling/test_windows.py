@@ -1,3 +1,4 @@
+from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
@@ -29,13 +30,17 @@ def brute_force(sequences, count, min_length, max_length):
         edges, padded = sequences[index].edges, [False, *free[index], False]
         return edges is None or edges[position] or padded[position] != padded[position + 1]
 
+    def cost(sequence, start, end):
+        tokens = end - start if sequence.costs is None else int(sequence.costs[start:end].sum())
+        return tokens + int(sequence.overhead)
+
     picks = []
     for on_edges in (True, False):
         for minimum in range(min_length, 0, -1):
             while len(picks) < count:
                 candidates = [
                     (
-                        -Fraction(float(sequence.uncertainty[start:end].sum())) / (end - start),
+                        -Fraction(float(sequence.uncertainty[start:end].sum())) / cost(sequence, start, end),
                         index,
                         start,
                         -end,
@@ -44,6 +49,7 @@ def brute_force(sequences, count, min_length, max_length):
                     for start in range(len(free[index]))
                     for end in range(start + minimum, min(start + max_length, len(free[index])) + 1)
                     if all(free[index][start:end])
+                    and (start, end) not in sequence.barred
                     and (not on_edges or (is_edge(index, start) and is_edge(index, end)))
                 ]
                 if not candidates:
@@ -59,7 +65,11 @@ def texts(draw):
     # Powers of two, so that ties are exact and frequent.
     values = draw(st.lists(st.sampled_from([None, 0, 0, 0.125, 0.25, 0.25, 0.5, 0.5, 1, 1]), max_size=24))
     size = len(values) + 1
-    return scores(values, draw(st.none() | st.lists(st.booleans(), min_size=size, max_size=size)))
+    plain = scores(values, draw(st.none() | st.lists(st.booleans(), min_size=size, max_size=size)))
+    costs = draw(st.none() | st.lists(st.integers(1, 4), min_size=size - 1, max_size=size - 1).map(np.array))
+    barred = draw(st.lists(st.tuples(st.integers(0, size), st.integers(1, 4)), max_size=20))
+    barred = [(start, start + length) for start, length in barred if start + length < size]
+    return replace(plain, costs=costs, overhead=draw(st.sampled_from([0, 0, 3])), barred=barred)
 
 
 @settings(derandomize=True, deadline=None, max_examples=300)
@@ -83,6 +93,13 @@ def test_the_example_in_the_sdsal_paper():
     picked = select_windows([sentence], count=3, min_length=3, max_length=3)
     assert [(window.start + 1, window.end) for window in picked] == [(5, 7), (8, 9), (1, 1)]
     assert [window.score for window in picked] == pytest.approx([0.63, 0.42, 0.41])
+
+
+def test_the_example_in_the_sdsal_paper_with_its_dictionary():
+    sentence = replace(scores([0.41, None, None, 0.28, 0.54, 0.63, 0.72, 0.36, 0.48]), barred=[(4, 7)])
+    picked = select_windows([sentence], count=3, min_length=3, max_length=3)
+    assert [(window.start + 1, window.end) for window in picked] == [(6, 8), (4, 5), (9, 9)]
+    assert picked[0].score == pytest.approx(0.57)
 
 
 def test_equal_means_tie_wherever_they_lie():
