@@ -1,7 +1,8 @@
 """`spanloop dictionary`: see and change a project's terms."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -11,18 +12,20 @@ from spanloop.cli.options import data_dir_option, project_option
 from spanloop.cli.reading import OUTPUT_PATH, atomic_output, encoding_option, staged
 from spanloop.corpus.formats import FormatError, InputFile
 from spanloop.corpus.formats.tables import csv_lines
-from spanloop.dictionary import Entry, fold
+from spanloop.dictionary import Entry
 from spanloop.dictionary.entries import TermError, clean_term
 from spanloop.dictionary.files import COLUMNS, Labels, read_terms
 
 if TYPE_CHECKING:
-    from spanloop.backend.terms import TermStore
+    from spanloop.backend.terms import Group, TermStore
 
 _SHEET_ROWS = 2**20
 _CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 _origin_option = click.option(
-    "--origin", type=click.Choice(["learned", "own", "blocked"]), help="Only entries of this origin."
+    "--origin",
+    type=click.Choice(["learned", "own", "blocked", "dropped"]),
+    help="Only entries of this origin, or the own ones that annotators kept rejecting.",
 )
 
 
@@ -33,6 +36,11 @@ def _open(project_id: int, data_dir: Path | None) -> tuple["TermStore", Labels]:
 
     state = ProjectState.find(load_settings(data_dir=data_dir).data_dir, project_id)
     return TermStore(state.folder), Labels(state.config().schema.entities)
+
+
+def print_row(*cells: object) -> None:
+    """Names come from task text, which must not steer the terminal or break a row."""
+    print("\t".join(_CONTROL.sub(" ", str(cell)) for cell in cells))
 
 
 def _count(number: int) -> str:
@@ -46,10 +54,6 @@ def _add(store: "TermStore", entries: Iterable[Entry], verb: str, *, unblock: bo
     click.echo(f"{verb} {_count(added.new)}{present}{blocked}.")
 
 
-def _chosen(store: "TermStore", origin: str | None, label: str | None) -> Iterator[Entry]:
-    return (e for e in store.entries() if origin in (None, e.origin) and label in (None, e.label))
-
-
 @click.group()
 def dictionary() -> None:
     """See and change the terms that a project suggests."""
@@ -58,10 +62,13 @@ def dictionary() -> None:
 @dictionary.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.option("--label", help="The label of terms that have no type.  [default: the project's only one]")
+@click.option("--insist", is_flag=True, help="Suggest the terms however often annotators reject them.")
 @encoding_option
 @project_option
 @data_dir_option
-def import_(file: Path, label: str | None, encoding: str, project_id: int, data_dir: Path | None) -> None:
+def import_(
+    file: Path, label: str | None, insist: bool, encoding: str, project_id: int, data_dir: Path | None
+) -> None:
     """Add the terms of a text, CSV, TSV or xlsx file."""
     from tqdm import tqdm
 
@@ -70,7 +77,7 @@ def import_(file: Path, label: str | None, encoding: str, project_id: int, data_
     with tqdm(desc="Reading", unit=" terms", delay=1, leave=False, disable=None) as bar:
         entries = read_terms(source, labels, label=label, progress=bar.update)
     source.notes.log()
-    _add(store, entries, "Imported")
+    _add(store, (replace(e, insisted=e.origin == "own") for e in entries) if insist else entries, "Imported")
 
 
 @dictionary.command()
@@ -79,11 +86,15 @@ def import_(file: Path, label: str | None, encoding: str, project_id: int, data_
 @project_option
 @data_dir_option
 def add(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Path | None) -> None:
-    """Always suggest these terms. Quote a term that has spaces."""
+    """Always suggest these terms, even if annotators reject them. Quote a term that has spaces."""
     store, labels = _open(project_id, data_dir)
     if (label := labels.default(label)) is None:
         raise TermError(f"the project has several labels; give --label with one of {labels}")
-    _add(store, [Entry(clean_term(term), label, origin="own") for term in terms], "Added", unblock=True)
+    entries = [Entry(clean_term(term), label, origin="own", insisted=True) for term in terms]
+    dropped = sum(old.is_dropped and old.label == label for new in entries for old in store.lookup(new.term))
+    _add(store, entries, "Added", unblock=True)
+    if dropped:
+        click.echo(f"{_count(dropped)} that annotators kept rejecting will be suggested again.")
 
 
 @dictionary.command()
@@ -134,21 +145,23 @@ def remove(terms: tuple[str, ...], all_own: bool, yes: bool, project_id: int, da
 @_origin_option
 @project_option
 @data_dir_option
-def list_(search: str, label: str | None, origin: str | None, project_id: int, data_dir: Path | None) -> None:
+def list_(
+    search: str, label: str | None, origin: "Group | None", project_id: int, data_dir: Path | None
+) -> None:
     """Show the entries, or those whose term contains SEARCH."""
     store, labels = _open(project_id, data_dir)
-    search = fold(search)
     shown = 0
-    for entry in _chosen(store, origin, label and labels.require(label)):
-        if search and search not in fold(entry.term):
-            continue
+    for entry in store.entries(search, origin=origin, label=labels.require(label) if label else None):
         if not shown:
-            print(*COLUMNS, "suggested", sep="\t")
+            print(*COLUMNS[:5], "suggested", "precision", "standing", sep="\t")
         shown += 1
-        # Terms come from task text, which must not steer the terminal or break a row.
-        term, name = (_CONTROL.sub(" ", cell) for cell in (entry.term, entry.label or "(any)"))
-        suggested = "yes" if entry.is_trusted and entry.label in labels.names else "no"
-        print(term, name, entry.origin, entry.confirmed, entry.rejected, suggested, sep="\t")
+        is_retired = entry.is_trusted and entry.label not in labels.names
+        print_row(
+            *(entry.term, entry.label or "(any)", entry.origin, entry.confirmed, entry.rejected),
+            "yes" if entry.is_trusted and not is_retired else "no",
+            "" if entry.precision is None else f"{entry.precision:.0%}",
+            "not suggested: the config lacks its label" if is_retired else entry.standing,
+        )
     if not shown:
         click.echo("No terms found.", err=True)
 
@@ -161,12 +174,14 @@ def list_(search: str, label: str | None, origin: str | None, project_id: int, d
 @_origin_option
 @project_option
 @data_dir_option
-def export(out: Path, label: str | None, origin: str | None, project_id: int, data_dir: Path | None) -> None:
+def export(
+    out: Path, label: str | None, origin: "Group | None", project_id: int, data_dir: Path | None
+) -> None:
     """Write the entries as a table that `import` reads."""
     store, labels = _open(project_id, data_dir)
     rows: list[tuple[str | int, ...]] = [COLUMNS]
-    for entry in _chosen(store, origin, label and labels.require(label)):
-        rows.append((entry.term, entry.label, entry.origin, entry.confirmed, entry.rejected))
+    for e in store.entries(origin=origin, label=labels.require(label) if label else None):
+        rows.append((e.term, e.label, e.origin, e.confirmed, e.rejected, "yes" if e.insisted else ""))
     if out.suffix.lower() == ".xlsx":
         _write_sheet(rows, out)
     else:

@@ -10,6 +10,8 @@ from spanloop.corpus.errors import SpanloopError
 Origin = Literal["learned", "own", "blocked"]
 
 MAX_TERM_LENGTH = 200
+# How many more rejections than confirmations it takes to outweigh a user's list.
+PATIENCE = 3
 # Half of a UTF-16 pair is damaged text, and cannot be stored.
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -38,6 +40,7 @@ class Entry:
 
     `confirmed` counts the term's matches that people gave this label, and `rejected` those in
     reviewed text that they did not. A blocked entry with an empty label blocks every label.
+    An own entry that is `insisted` on is suggested whatever its record.
     """
 
     term: str
@@ -45,16 +48,37 @@ class Entry:
     confirmed: int = 0
     rejected: int = 0
     origin: Origin = "learned"
+    insisted: bool = False
+
+    @property
+    def precision(self) -> float | None:
+        judged = self.confirmed + self.rejected
+        return self.confirmed / judged if judged else None
+
+    @property
+    def is_dropped(self) -> bool:
+        """Whether a user listed the entry, but people kept rejecting it."""
+        return self.origin == "own" and not self.insisted and self.rejected - self.confirmed >= PATIENCE
 
     @property
     def is_trusted(self) -> bool:
         """Whether the entry is worth suggesting: a user listed it, or most of its matches were right."""
-        return self.confirmed > self.rejected if self.origin == "learned" else self.origin == "own"
+        if self.origin == "learned":
+            return self.confirmed > self.rejected
+        return self.origin == "own" and not self.is_dropped
+
+    @property
+    def standing(self) -> str:
+        if self.is_trusted:
+            return "always suggested" if self.insisted else "suggested"
+        if self.is_dropped:
+            return "dropped: often rejected"
+        return "blocked" if self.origin == "blocked" else "not suggested: mostly rejected"
 
     def score(self, prior: float) -> float:
         """The chance that the next match is right, where `prior` is that of a term with no record.
 
-        The prior weighs as much as two matches. A user's word is taken as true.
+        The prior weighs as much as two matches. A user's word is taken as true until it is dropped.
         """
         if self.origin != "learned":
             return float(self.origin == "own")

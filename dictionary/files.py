@@ -10,7 +10,7 @@ from spanloop.corpus.formats.tables import HEAD_ROWS, Row, heading, table_rows
 from spanloop.dictionary.entries import Entry, TermError, clean_term
 from spanloop.dictionary.finding import fold
 
-COLUMNS = ("term", "label", "origin", "confirmed", "rejected")
+COLUMNS = ("term", "label", "origin", "confirmed", "rejected", "insisted")
 
 # In order of preference, where a table has several.
 _TERM_HEADINGS = (
@@ -32,9 +32,10 @@ _PART_OF_SPEECH = re.compile(r"(?<=\d) [a-z]{1,4}$")
 
 
 class Labels:
-    """A project's entity labels, found by any spelling of their case and width."""
+    """A project's entity or relation labels, found by any spelling of their case and width."""
 
-    def __init__(self, names: Sequence[str]) -> None:
+    def __init__(self, names: Sequence[str], kind: str = "entity") -> None:
+        self._kind = kind
         self.names = tuple(names)
         self._by_spelling = {fold(name): name for name in names} | {name: name for name in names}
 
@@ -46,7 +47,7 @@ class Labels:
 
     def require(self, spelling: str) -> str:
         if (label := self.find(spelling)) is None:
-            raise TermError(f"the project has no entity label {spelling!r}; choose from {self}")
+            raise TermError(f"the project has no {self._kind} label {spelling!r}; choose from {self}")
         return label
 
     def default(self, spelling: str | None) -> str | None:
@@ -120,22 +121,22 @@ def _entries(file: InputFile, labels: Labels, default: str | None) -> Iterator[t
             raise file.error(row.number, str(error)) from error
 
 
-def _rows(file: InputFile, labels: Labels) -> Iterator[Row]:
+def without_comments(rows: Iterable[Row]) -> Iterator[Row]:
     """Rows with trimmed cells and no comments or blank cells at their end."""
+    for number, cells in rows:
+        cells = [cell.strip() for cell in cells]
+        while not cells[-1]:
+            cells.pop()
+        if len(cells) > 1 or not cells[0].startswith(("# ", "```")):
+            yield Row(number, cells)
 
-    def trimmed(rows: Iterable[Row]) -> Iterator[Row]:
-        for number, cells in rows:
-            cells = [cell.strip() for cell in cells]
-            while not cells[-1]:
-                cells.pop()
-            if len(cells) > 1 or not cells[0].startswith(("# ", "```")):
-                yield Row(number, cells)
 
+def _rows(file: InputFile, labels: Labels) -> Iterator[Row]:
     def is_typed_by_hand(row: Row) -> bool:
         parts = _TYPED_PART.findall(row.cells[0])
         return len(row.cells) == 1 and len(parts) > 1 and _describes(parts[1], labels, headings=True)
 
-    rows = trimmed(table_rows(file, _HEADINGS))
+    rows = without_comments(table_rows(file, _HEADINGS))
     head = list(islice(rows, HEAD_ROWS))
     # Chinese lists are often typed as "糖尿病 疾病", or kept for jieba as "糖尿病 100 n". In English a
     # space belongs to the term: "Crohn disease" is not "Crohn" of the type Disease.
@@ -229,7 +230,8 @@ def _entry(row: Row, layout: _Layout, labels: Labels, default: str | None, file:
         return None
     if label is None:
         raise TermError(f"{term!r} has no type; add a type column, or give --label with one of {labels}")
-    entry = Entry(term, label, origin="blocked" if origin == "blocked" else "own")
+    insisted = origin == "own" and exported.get("insisted", "").casefold() == "yes"
+    entry = Entry(term, label, origin="blocked" if origin == "blocked" else "own", insisted=insisted)
     counts = [exported.get(name, "") for name in ("confirmed", "rejected")]
     if origin == "learned" and all(count.isdecimal() and len(count) < 20 for count in counts):
         learned = replace(entry, confirmed=int(counts[0]), rejected=int(counts[1]), origin="learned")

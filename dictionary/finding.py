@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cache
 
 from ahocorasick_rs import AhoCorasick, Implementation
@@ -37,6 +37,21 @@ _FOLDING = _Folding(dict.fromkeys(map(ord, "‘’"), "'") | dict.fromkeys(map(o
 def fold(text: str) -> str:
     """The text without differences of case, width or kind of space, one character for each."""
     return text.translate(_FOLDING)
+
+
+def name_key(name: str) -> str:
+    """What all spellings of a name share, however many spaces came along."""
+    return " ".join(fold(name).split())
+
+
+def may_occur_in(texts: Iterable[str]) -> Callable[[str], bool]:
+    """A quick test that every folded term in the texts passes, and most others fail.
+
+    Sifting a million terms with it takes a fraction of the time and memory of a `Finder` for them.
+    """
+    pieces = {text[start : start + 3] for text in map(fold, texts) for start in range(len(text))}
+    pieces |= {piece[:length] for piece in pieces for length in (1, 2)}
+    return lambda term: term[:3] in pieces and term[-3:] in pieces
 
 
 @cache

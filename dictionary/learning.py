@@ -8,12 +8,15 @@ from spanloop.dictionary.entries import Entry, is_term
 from spanloop.dictionary.finding import Finder, fold
 
 
-def learn(documents: Iterable[Document]) -> list[Entry]:
+def learn(documents: Iterable[Document], listed: Iterable[tuple[str, str]] = ()) -> list[Entry]:
     """One entry for each term and label that people used, with the evidence for it, sorted by term.
 
     Each labelled mention confirms its entry. Every other match counts against the entry if the
     answer there is known: it lies in reviewed text, or has another label. A match inside a longer
     labelled term is excused if that term is trusted, because the dictionary would not suggest it.
+
+    `listed` holds users' own (term, label) pairs. They are judged in the same way, and get an entry
+    once they have been, even if nobody ever confirmed them.
     """
     spellings: dict[str, str] = {}
     confirmed: defaultdict[str, Counter[str]] = defaultdict(Counter)
@@ -34,6 +37,9 @@ def learn(documents: Iterable[Document]) -> list[Entry]:
         if mentions or document.reviewed:
             labelled.append((document, mentions))
 
+    for name, label in listed:
+        spellings.setdefault(fold(name), name)
+        confirmed[fold(name)].setdefault(label, 0)
     terms = list(confirmed)
     finder = Finder(terms)
     # For each term, its judged matches, counted by the longer labelled terms that surround them.
@@ -54,7 +60,7 @@ def learn(documents: Iterable[Document]) -> list[Entry]:
     trusted: set[str] = set()
     for term in sorted(terms, key=len, reverse=True):
         matches = sum(times for around, times in judged[term].items() if trusted.isdisjoint(around))
-        for label, times in confirmed[term].items():
+        for label, times in confirmed[term].items() if matches else ():
             entries.append(Entry(spellings[term], label, times, matches - times))
             if entries[-1].is_trusted:
                 trusted.add(term)

@@ -13,7 +13,8 @@ class Dictionary:
     """Suggests the trusted entries that are not blocked. A term with several labels gets its best.
 
     The terms of `base` are suggested too, and keep their labels. A long list that seldom changes
-    is thus built once, however often the learned entries do.
+    is thus built once, however often the learned entries do. Those among `entries` that have been
+    dropped are taken out of it.
     """
 
     def __init__(
@@ -24,6 +25,7 @@ class Dictionary:
         entries = list(entries)
         prior = recurrence_precision(entries)
         blocked = {(fold(entry.term), entry.label) for entry in entries if entry.origin == "blocked"}
+        self._dropped = {fold(entry.term) for entry in entries if entry.is_dropped}
 
         def rank(entry: Entry) -> tuple[float, str]:
             return -entry.score(prior), entry.label
@@ -44,7 +46,9 @@ class Dictionary:
 
     def _find(self, text: str) -> Iterator[Span]:
         if self._base is not None:
-            yield from self._base._find(text)
+            for span in self._base._find(text):
+                if fold(text[span.start : span.end]) not in self._dropped:
+                    yield span
         for index, start, end in self._finder.find(text):
             yield Span(start, end, self._labels[index], self._scores[index], "dictionary")
 
@@ -61,4 +65,5 @@ class Dictionary:
 
     def merge(self, known: Document, predicted: Document | None) -> Document:
         """People's labels, then the model's, then matching terms, then known facts."""
-        return self.facts.add_to(merge(known, predicted, self.match(known.text)))
+        matches = self.match(known.text)
+        return self.facts.add_to(merge(known, predicted, matches), matches)

@@ -7,6 +7,7 @@ from click.testing import CliRunner
 from spanloop.backend.state import ProjectState, Registration
 from spanloop.backend.terms import TermStore
 from spanloop.cli.main import main
+from spanloop.corpus import Document
 from spanloop.dictionary import Entry
 
 CONFIG = (Path(__file__).parents[2] / "examples/english.xml").read_text(encoding="utf-8")
@@ -55,16 +56,34 @@ def test_add_block_list_and_remove(run, stores):
     run("add", " folic  acid ", "--label", "Drug")
     run("block", "RASH")
     assert run("list").splitlines() == [
-        "term\tlabel\torigin\tconfirmed\trejected\tsuggested",
-        "folic acid\tDrug\town\t0\t0\tyes",
-        "RASH\t(any)\tblocked\t0\t0\tno",
-        "dry cough \tEffect\tlearned\t1\t1\tno",
+        "term\tlabel\torigin\tconfirmed\trejected\tsuggested\tprecision\tstanding",
+        added := "folic acid\tDrug\town\t0\t0\tyes\t\talways suggested",
+        "RASH\t(any)\tblocked\t0\t0\tno\t\tblocked",
+        "dry cough \tEffect\tlearned\t1\t1\tno\t50%\tnot suggested: mostly rejected",
     ]
     for narrowing in (["FOLIC"], ["--origin", "own"], ["--label", "drug"]):
-        assert run("list", *narrowing).splitlines()[1:] == ["folic acid\tDrug\town\t0\t0\tyes"]
+        assert run("list", *narrowing).splitlines()[1:] == [added]
     assert suggested(stores[1], "folic acid, rash") == [("folic acid", "Drug")]
     assert "'rash' is also learned" in run("remove", "rash", "Folic Acid")
     assert suggested(stores[1], "folic acid, rash") == [("rash", "Effect")]
+
+
+def test_a_listed_term_that_annotators_reject_is_dropped_until_a_user_insists(run, stores, tmp_path):
+    (tmp_path / "a.txt").write_text("cold\npain\nrash\n")
+    run("import", tmp_path / "a.txt", "--label", "Effect")
+    stores[1].learn_from([Document(str(n), "cold pain", reviewed=((0, 9),)) for n in range(3)])
+    assert run("list", "cold", "--origin", "dropped").splitlines()[1:] == [
+        "cold\tEffect\town\t0\t3\tno\t0%\tdropped: often rejected"
+    ]
+    run("import", tmp_path / "a.txt", "--label", "Effect")
+    assert suggested(stores[1], "cold pain rash") == [("rash", "Effect")]
+    assert "suggested again" in run("add", "Cold", "--label", "Effect")
+    assert suggested(stores[1], "cold pain") == [("cold", "Effect")]
+    run("export", "--out", tmp_path / "backup.csv")
+    run("import", tmp_path / "backup.csv", project=2)
+    assert [entry.term for entry in stores[2].entries() if entry.insisted] == ["cold"]
+    run("import", tmp_path / "a.txt", "--label", "Effect", "--insist")
+    assert suggested(stores[1], "pain") == [("pain", "Effect")]
 
 
 def test_removing_all_asks_first_and_keeps_blocks(run, stores):

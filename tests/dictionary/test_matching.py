@@ -65,7 +65,7 @@ def test_the_best_label_wins_and_users_beat_evidence():
 
     prior = (8 + 5) / (8 + 2 + 10)  # eight recurrences were confirmed, and two rejected
     assert match() == (Span(0, 2, "test", (8 + 2 * prior) / 10, "dictionary"),)
-    assert match(Entry("Ct", "own", 0, 9, "own")) == (Span(0, 2, "own", 1.0, "dictionary"),)
+    assert match(Entry("Ct", "own", 0, 2, "own")) == (Span(0, 2, "own", 1.0, "dictionary"),)
     assert match(Entry("ＣＴ", "test", origin="blocked")) == (
         Span(0, 2, "drug", (2 + 2 * prior) / 5, "dictionary"),
     )
