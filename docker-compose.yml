@@ -8,6 +8,7 @@ x-spanloop: &spanloop
     LABEL_STUDIO_URL: http://label-studio:8080
     LABEL_STUDIO_API_KEY: ${LABEL_STUDIO_API_KEY:?set it in .env, 40 characters at most}
     REDIS_URL: redis://:${REDIS_PASSWORD:?set it in .env}@redis:6379/0
+    SPANLOOP_STUDIO_PUBLIC_URL: ${SPANLOOP_STUDIO_PUBLIC_URL:-http://localhost:8080}
     SPANLOOP_USER: spanloop
     SPANLOOP_PASSWORD: ${SPANLOOP_PASSWORD:?set it in .env}
     SPANLOOP_ENCODER: ${SPANLOOP_ENCODER:-}

@@ -6,7 +6,7 @@ from typing import Any
 from spanloop.backend.labeling import add_window_controls, remove_window_controls
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.settings import Settings
-from spanloop.backend.state import VERSION_PREFIX, WEBHOOK_HEADER, Status
+from spanloop.backend.state import VERSION_PREFIX, WEBHOOK_HEADER, Link
 from spanloop.backend.studio import Backend, Project, Studio, StudioError
 from spanloop.corpus import SpanloopError
 
@@ -16,16 +16,19 @@ RANKED_ORDER = "Uncertainty sampling"
 DEFAULT_ORDER = "Sequential sampling"
 
 
-def is_ours(backend: Backend, status: Status | None = None) -> bool:
+def is_ours(backend: Backend, link: Link | None = None) -> bool:
     """Label Studio keeps the version that a backend last reported. Under label-studio-ml it is not ours."""
-    hosted = status is not None and status.hosted_backend == backend.id
+    hosted = link is not None and link.hosted_backend == backend.id
     return hosted or backend.model_version.startswith(VERSION_PREFIX)
 
 
+def our_backends(studio: Studio, project_id: int, link: Link | None = None) -> list[Backend]:
+    return [backend for backend in studio.backends(project_id) if is_ours(backend, link)]
+
+
 def is_adopted(project: Project) -> bool:
-    return (
-        project.sampling == RANKED_ORDER and add_window_controls(project.label_config) == project.label_config
-    )
+    config = project.label_config
+    return project.sampling == RANKED_ORDER and add_window_controls(config) == config
 
 
 def _webhooks(studio: Studio, project_id: int, backend: Backend) -> list[Any]:
@@ -81,16 +84,14 @@ def _remove_backend(studio: Studio, project_id: int, backend: Backend) -> None:
             studio.sdk.webhooks.delete(webhook.id)
 
 
-def adopt(
-    studio: Studio, project: Project, backend: Backend, status: Status, webhook_secret: str | None
-) -> None:
-    """Make the project serve tasks by rank and show windows. `status` remembers how it was."""
+def adopt(studio: Studio, project: Project, backend: Backend, link: Link, webhook_secret: str | None) -> None:
+    """Make the project serve tasks by rank and show windows. `link` remembers how it was."""
     if not backend.title:
         raise SpanloopError("The backend has no title, and ranks need one. Name it under Settings > Model.")
     config = add_window_controls(project.label_config)
     # An order that is ranked in a project with our controls is our own doing, from a lost data folder.
-    if project.sampling != RANKED_ORDER or (config != project.label_config and not status.settings_before):
-        status.settings_before["sampling"] = project.sampling
+    if project.sampling != RANKED_ORDER or (config != project.label_config and not link.settings_before):
+        link.settings_before["sampling"] = project.sampling
     if config != project.label_config:
         studio.update_project(project.id, label_config=config)
         logger.info("Project %d: added the hidden context control to the labeling config", project.id)
@@ -98,8 +99,8 @@ def adopt(
         studio.update_project(project.id, sampling=RANKED_ORDER)
         logger.info("Project %d: switched from %s to ranked order", project.id, project.sampling)
     if project.model_version != backend.title:
-        if project.model_version and project.model_version != status.rank_tag:
-            status.settings_before["model_version"] = project.model_version
+        if project.model_version and project.model_version != link.rank_tag:
+            link.settings_before["model_version"] = project.model_version
         studio.update_project(project.id, model_version=backend.title)
         logger.info("Project %d: pre-annotations now come from '%s'", project.id, backend.title)
     # Label Studio sends the backend's login with everything but webhooks.
@@ -108,22 +109,22 @@ def adopt(
         if headers.get(WEBHOOK_HEADER) != webhook_secret:
             with studio.calling(f"set the webhook's secret in project {project.id}"):
                 studio.sdk.webhooks.update(webhook.id, headers=headers | {WEBHOOK_HEADER: webhook_secret})
-    status.rank_tag = backend.title
-    status.hosted_backend = None if is_ours(backend) else backend.id
+    link.rank_tag = backend.title
+    link.hosted_backend = None if is_ours(backend) else backend.id
 
 
-def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror) -> list[str]:
-    """Undo what Label Studio allows, and say what was done. Annotations and their tasks stay."""
+def disconnect(studio: Studio, project: Project, link: Link, mirror: Mirror) -> list[str]:
+    """Undo what Label Studio allows, and say what was done. Annotations stay. `mirror` must be current."""
     done = []
-    ours = [backend for backend in studio.backends(project.id) if is_ours(backend, status)]
-    if not (ours or status.settings_before):
+    ours = our_backends(studio, project.id, link)
+    if not (ours or link.settings_before):
         return []
     for backend in ours:
         _remove_backend(studio, project.id, backend)
         done.append(f"Removed the backend '{backend.title}' and its webhook.")
-    status.rank_tag, status.queued_from = None, ""
+    link.rank_tag = None
 
-    sampling = status.settings_before.get("sampling", DEFAULT_ORDER)
+    sampling = link.settings_before.get("sampling", DEFAULT_ORDER)
     if project.sampling == RANKED_ORDER != sampling:
         studio.update_project(project.id, sampling=sampling)
         done.append(f"Switched the task order back to {sampling}.")
@@ -137,7 +138,7 @@ def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror)
                 raise
             done.append(obstacle)
 
-    if version := status.settings_before.get("model_version"):
+    if version := link.settings_before.get("model_version"):
         restore(
             f"Pre-annotations come from '{version}' again.",
             f"The earlier predictions, '{version}', no longer exist.",
@@ -150,18 +151,17 @@ def disconnect(studio: Studio, project: Project, status: Status, mirror: Mirror)
             label_config=config,
         )
 
-    mirror.sync(studio, project.id)
     unanswered = [
         task.id
         for tasks in mirror.groups()
         for task in tasks
-        if task.window and not task.submitted and not task.is_parked
+        if task.project == project.id and task.window and not task.submitted and not task.is_parked
     ]
     for task_id in unanswered:
         studio.set_overlap(task_id, 0)
     if unanswered:
         done.append(
-            f"Took {len(unanswered)} unanswered windows out of the queue; they stay in the task table."
+            f"Took {len(unanswered)} unanswered questions out of the queue; they stay in the task table."
         )
-    status.settings_before = {}
+    link.settings_before = {}
     return done

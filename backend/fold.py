@@ -1,7 +1,8 @@
-"""Fold the annotations of a source task and of its windows into one document.
+"""Fold the annotations of a source task and of its questions into one document.
 
 The rule for disagreements: the later annotation wins on all that lies within what it was asked
 about. What reaches outside is kept, unless the later annotator redrew, relabelled or unlinked it.
+So an entities answer leaves links alone, and a verdict on a link removes no entity.
 """
 
 from collections import Counter, defaultdict
@@ -12,7 +13,8 @@ from spanloop.backend.labeling import LabelingConfig, TextField
 from spanloop.backend.results import Answer, read_answer, region_id
 from spanloop.backend.tasks import Task
 from spanloop.corpus import Document, Relation, Span, Stretch
-from spanloop.corpus.document import overlap
+from spanloop.corpus.document import Pair, overlap, pair_of
+from spanloop.loop.asks import Ask
 
 CONFLICTS = "labels on which annotations disagree (the later one won)"
 
@@ -25,16 +27,22 @@ class Folded:
     document: Document
     # None for a text that survives only in windows, because its task was edited or deleted.
     source: Task | None
-    windows: tuple[Task, ...]
+    windows: tuple[Task, ...]  # its questions, of every kind
 
     @property
     def tasks(self) -> tuple[Task, ...]:
         return (self.source, *self.windows) if self.source else self.windows
 
+    @property
+    def held_out(self) -> tuple[Stretch, ...]:
+        return tuple(sorted({one for task in self.tasks for one in task.held_out(self.document.text)}))
+
+    def ask_of(self, task: Task) -> Ask:
+        return task.ask(self.document.id, self.document.text)
+
 
 def asked_stretch(task: Task, text: str) -> Stretch:
-    start, end = task.window or (0, len(text))
-    return min(start, len(text)), min(end, len(text))
+    return task.ask("", text).window
 
 
 def _links(document: Document) -> list[Link]:
@@ -47,7 +55,10 @@ class _Labels:
 
     def __init__(self, text: str) -> None:
         self._is_reviewed = bytearray(len(text))
+        self._is_tagged = bytearray(len(text))  # reviewed text too
         self._reviewed: list[Stretch] = []
+        self._tagged: list[Stretch] = []
+        self._checked: set[Pair] = set()
         self._spans: dict[str, Span] = {}  # by the id under which Label Studio shows them
         self._spans_in: defaultdict[int, set[Span]] = defaultdict(set)  # by block of text
         self._links: dict[Link, None] = {}
@@ -62,34 +73,39 @@ class _Labels:
     def _has(self, span: Span) -> bool:
         return span in self._spans_in[span.start // _BLOCK]
 
-    def _was_reviewed(self, *spans: Span) -> bool:
-        return all(self._is_reviewed.find(0, *span.stretch) < 0 for span in spans)
+    def _was_tagged(self, span: Span) -> bool:
+        return self._is_tagged.find(0, *span.stretch) < 0
+
+    def _was_decided(self, head: Span, tail: Span) -> bool:
+        return pair_of(head.stretch, tail.stretch) in self._checked or all(
+            self._is_reviewed.find(0, *span.stretch) < 0 for span in (head, tail)
+        )
 
     def _meant(self, span: Span, answer: Answer) -> Span:
-        """A suggestion in the grey can be older than a person's label there, and then stands for it."""
+        """An untouched suggestion can be older than a person's label there, and then stands for it."""
         if span not in answer.borrowed or self._has(span):
             return span
         return min(
             self._overlapping(span.stretch), key=lambda old: (old.label != span.label, old.key), default=span
         )
 
-    def _fate(self, span: Span, answer: Answer, new_spans: set[Span]) -> Span | None:
+    def _fate(self, span: Span, answer: Answer, seen: Document, new_spans: set[Span]) -> Span | None:
         """An earlier span that the later annotation lacks stays, takes a new form, or goes."""
         if shown := answer.shown_as(span):
             return self._meant(shown, answer)
-        if not answer.document.touches_reviewed(*span.stretch):
+        if not seen.touches_reviewed(*span.stretch) and span not in answer.given:
             return span
         redrawn = (
             new
             for new in new_spans
             if new.stretch == span.stretch or (new.label == span.label and overlap(new.stretch, span.stretch))
         )
-        unrivalled = None if answer.document.within_reviewed(*span.stretch) else span
+        unrivalled = None if seen.within_reviewed(*span.stretch) else span
         return min(redrawn, key=lambda new: new.key, default=unrivalled)
 
     def apply(self, answer: Answer) -> int:
         """Take in a later annotation. Returns the number of labels on which it disagrees."""
-        later = answer.document
+        later, seen = answer.document, answer.document.entities_only()
         spans = {self._meant(span, answer) for span in later.spans}
         links = [
             (self._meant(head, answer), self._meant(tail, answer), label)
@@ -97,13 +113,20 @@ class _Labels:
         ]
         new_spans = {span for span in spans if not self._has(span)}
         touched = {self._spans[name] for name in answer.regions if name in self._spans} | (spans - new_spans)
-        touched.update(*map(self._overlapping, later.reviewed))
-        fate = {span: self._fate(span, answer, new_spans) for span in touched - spans}
+        # A verdict on a stale suggestion is also one on the label that it stands for.
+        checked = set(later.checked_pairs)
+        if checked:
+            checked.update(pair_of(head.stretch, tail.stretch) for head, tail, _ in links)
+        judged = {end for pair in checked for end in pair}
+        touched.update(span for end in judged for span in self._overlapping(end) if span.stretch == end)
+        touched.update(*map(self._overlapping, seen.reviewed))
+        fate = {span: self._fate(span, answer, seen, new_spans) for span in touched - spans}
         linked_pairs = {frozenset(link[:2]) for link in links}
 
         def is_decided(*ends: Span) -> bool:
             return (
                 frozenset(ends) in linked_pairs
+                or pair_of(ends[0].stretch, ends[1].stretch) in checked
                 or all(later.within_reviewed(*end.stretch) for end in ends)
                 or (
                     all(map(answer.shown_as, ends))
@@ -111,8 +134,8 @@ class _Labels:
                 )
             )
 
-        conflicts = sum(map(self._was_reviewed, new_spans - set(fate.values())))
-        conflicts += sum(link not in self._links and self._was_reviewed(*link[:2]) for link in links)
+        conflicts = sum(map(self._was_tagged, new_spans - set(fate.values())))
+        conflicts += sum(link not in self._links and self._was_decided(*link[:2]) for link in links)
         old_links = {link for span in touched for link in self._links_of[span]}
         for old_head, old_tail, label in sorted(
             old_links, key=lambda link: (link[0].key, link[1].key, link[2])
@@ -123,9 +146,12 @@ class _Labels:
         spans.update(filter(None, fate.values()))
         gone_spans, gone_links = touched - spans, old_links - set(links)
         self._change(gone_spans, gone_links, spans, links)
-        for start, end in later.reviewed:
-            self._is_reviewed[start:end] = b"\1" * (end - start)
+        for marks, stretches in (self._is_reviewed, later.reviewed), (self._is_tagged, seen.reviewed):
+            for start, end in stretches:
+                marks[start:end] = b"\1" * (end - start)
         self._reviewed += later.reviewed
+        self._tagged += later.tagged
+        self._checked |= checked
         return conflicts + len(gone_spans) + len(gone_links)
 
     def _change(
@@ -154,7 +180,10 @@ class _Labels:
         relations = tuple(
             Relation(index_of[head], index_of[tail], label) for head, tail, label in self._links
         )
-        return Document(name, text, tuple(spans), relations, tuple(self._reviewed))
+        reviewed, tagged, checked = tuple(self._reviewed), tuple(self._tagged), tuple(self._checked)
+        return Document(
+            name, text, tuple(spans), relations, reviewed, tagged=tagged, checked_pairs=checked
+        ).settled()
 
 
 def fold(
@@ -177,10 +206,9 @@ def fold(
         labels = _Labels(text)
         submissions = [(annotation, task) for task in group for annotation in task.submitted]
         for annotation, task in sorted(submissions, key=lambda pair: (pair[0].updated_at, pair[0].id)):
-            # A window asks nothing about the task's other texts.
-            stretches = () if task.window and field != config.field else (asked_stretch(task, text),)
-            asked = Document(name, text, reviewed=stretches)
-            if conflicts := labels.apply(read_answer(annotation.result, asked, config, field, notes)):
+            # A question asks nothing about the task's other texts.
+            ask = Ask(name, (0, 0)) if task.window and field != config.field else task.ask(name, text)
+            if conflicts := labels.apply(read_answer(annotation.result, ask, text, config, field, notes)):
                 notes[CONFLICTS] += conflicts
         source = None if group[0].window else group[0]
         folded.append(

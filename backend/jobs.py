@@ -21,6 +21,8 @@ def tend(uid: str, settings: Settings | None = None) -> None:
     settings = settings or load_settings()
     state = ProjectState(settings.data_dir, uid)
     registration = state.registration()
+    if registration is None and state.main():
+        return  # It has become a companion since the job was queued.
     if registration is None:
         logger.error(
             "Project %s is not in %s. Give the worker the server's data folder.", uid, settings.data_dir
@@ -44,8 +46,10 @@ def tend(uid: str, settings: Settings | None = None) -> None:
         try:
             state.reserve_room()
             state.save_status(status)
-            _serve(requests, log_in(settings, registration), state, registration, status)
-            status.error = None
+            problem = _serve(requests, settings, state, registration, status)
+            if problem and problem != status.error:
+                logger.error("Project %d: %s", state.project_id, problem)
+            status.error = problem
             state.save_status(status)
             state.finish_requests()
         except Exception as error:  # Not raised to the runner: RQ would copy the traceback into Redis.
@@ -64,8 +68,14 @@ def log_in(settings: Settings, registration: Registration) -> Studio:
 
 
 def _serve(
-    requests: set[Request], studio: Studio, state: ProjectState, registration: Registration, status: Status
-) -> None:
+    requests: set[Request],
+    settings: Settings,
+    state: ProjectState,
+    registration: Registration,
+    status: Status,
+) -> str | None:
+    """Returns what the user has to mend, though the job went through."""
+    studio = log_in(settings, registration)
     try:
         project: Project | None = studio.project(state.project_id)
     except StudioError as error:
@@ -79,9 +89,10 @@ def _serve(
     status.title = project.title
     try:
         with Mirror(state.mirror_path) as mirror:
-            job = ProjectJob(studio, project, state, registration, status, mirror)
+            job = ProjectJob(studio, project, state, registration, status, mirror, settings)
             if job.is_connected(verify="link" in requests):
                 job.run(requests)
+            return " ".join(job.problems.values()) or None
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
             raise

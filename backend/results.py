@@ -1,5 +1,6 @@
 """Label Studio's regions and relations, to and from documents."""
 
+import re
 import zlib
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -11,10 +12,13 @@ from typing import Any
 from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig, TextField
 from spanloop.corpus import Document, Relation, Span, Stretch
 from spanloop.corpus.document import overlap
+from spanloop.corpus.formats.labels import is_suggested
+from spanloop.loop.asks import Ask, shown, taught
+from spanloop.loop.cost import NEAR
 
 Result = list[dict[str, Any]]
-# How far around a window entities are shown, to link to. All of a long text's would clog the editor.
-_NEAR = 300
+# Where there are suggestions, each region's id ends in a fingerprint of all that was shown.
+_STAMPED = re.compile(r"([sp][0-9]+-[0-9]+-[0-9a-f]+|context-(?:before|after))_([0-9a-f]{8})")
 
 
 @dataclass(frozen=True)
@@ -23,8 +27,9 @@ class Answer:
 
     document: Document
     regions: Mapping[str, Sequence[Span]]  # by id, the untouched pre-annotations in the grey included
-    # Untouched pre-annotations in the grey that count only because a link ends on them.
+    # Untouched pre-annotations, given or in the grey, that count only because a link ends on them.
     borrowed: frozenset[Span]
+    given: frozenset[Span]  # the entities that the question was about
 
     def shown_as(self, span: Span) -> Span | None:
         """What became of a person's earlier label, if it was on screen and was not deleted."""
@@ -37,6 +42,38 @@ def region_id(span: Span, *, suggested: bool) -> str:
     return f"{'s' if suggested else 'p'}{span.start}-{span.end}-{label:x}"
 
 
+def _unstamped(name: object) -> str:
+    return stamped[1] if (stamped := _STAMPED.fullmatch(str(name))) else str(name)
+
+
+def _fingerprint(result: Result) -> str:
+    """Of the spans and links alone, whatever their ids and order."""
+    values = {
+        str(item.get("id")): ascii([value.get(key) for key in ("start", "end", "labels")])
+        for item in result
+        if item.get("type") == "labels" and isinstance(value := item.get("value"), dict)
+    }
+    links = (
+        ascii([values.get(str(item.get(end))) for end in ("from_id", "to_id")])
+        + ascii([item.get("direction"), sorted(_strings(item.get("labels")))])
+        for item in result
+        if item.get("type") == "relation"
+    )
+    return f"{zlib.crc32(''.join(sorted([*values.values(), *links])).encode()):08x}"
+
+
+def _stamped(result: Result) -> Result:
+    stamp = _fingerprint(result)
+    keys = "id", "from_id", "to_id"
+    return [item | {key: f"{item[key]}_{stamp}" for key in keys if key in item} for item in result]
+
+
+def was_accepted(result: Result) -> bool | None:
+    """Whether suggestions came back as shown. Origins cannot say: they miss deletions and changed links."""
+    stamps = {stamped[2] for item in result if (stamped := _STAMPED.fullmatch(str(item.get("id"))))}
+    return stamps == {_fingerprint(result)} if stamps else None
+
+
 def _region(text: str, stretch: Stretch, label: str, control: str, field: TextField) -> dict[str, Any]:
     start, end = stretch
     value = {"start": start, "end": end, "text": text[start:end], "labels": [label]}
@@ -47,7 +84,8 @@ def _around(document: Document, window: Stretch) -> Document:
     touching = {index for index, span in enumerate(document.spans) if overlap(span.stretch, window)}
     relations = tuple(one for one in document.relations if one.head in touching or one.tail in touching)
     linked = {end for one in relations for end in (one.head, one.tail)}
-    near = window[0] - _NEAR, window[1] + _NEAR
+    # Entities nearby are shown to link to. All of a long text's would clog the editor.
+    near = window[0] - NEAR, window[1] + NEAR
     spans = (
         span for index, span in enumerate(document.spans) if index in linked or overlap(span.stretch, near)
     )
@@ -87,7 +125,12 @@ def to_result(document: Document, field: TextField, window: Stretch | None = Non
             result.append(
                 {"type": "relation", "from_id": head, "to_id": tail, "direction": direction, "labels": labels}
             )
-    return result
+    return _stamped(result) if is_suggested(document) else result
+
+
+def question_result(ask: Ask, suggestion: Document, config: LabelingConfig) -> Result:
+    """What a question pre-fills. It may be older than the labeling config."""
+    return to_result(config.schema.restrict(shown(ask, suggestion)), config.field, ask.window)
 
 
 def _strings(values: object) -> list[str]:
@@ -136,7 +179,7 @@ def _is_untouched(region: dict[str, Any], span: Span) -> bool:
     """Whether a region is a pre-annotation as shown. Results that skipped the editor have no origin."""
     if region.get("origin") is not None:
         return bool(region["origin"] == "prediction")
-    return region.get("id") in (region_id(span, suggested=True), region_id(span, suggested=False))
+    return _unstamped(region.get("id")) in (region_id(span, suggested=True), region_id(span, suggested=False))
 
 
 def _read_links(
@@ -159,31 +202,30 @@ def _read_links(
 
 
 def read_answer(
-    result: Result,
-    asked: Document,
-    config: LabelingConfig,
-    field: TextField,
-    notes: Counter[str],
+    result: Result, ask: Ask, text: str, config: LabelingConfig, field: TextField, notes: Counter[str]
 ) -> Answer:
-    """Read an annotation of `asked`, whose reviewed stretch is what the task asked about.
+    """Read an annotation, as far as it answers the question.
 
-    A pre-annotation wholly outside that stretch counts only if it was changed or linked.
+    A pre-annotation wholly outside the window counts only if it was changed or linked.
     """
     spans_of: dict[str, list[Span]] = {}
     kept: set[Span] = set()
-    reviewed = asked.reviewed
+    untouched: set[Span] = set()
+    is_current = True
     for region in result:
         if region.get("type") != "labels":
             continue
         if region.get("to_name") != field.name:
             spans_of.setdefault(str(region.get("id")), [])  # Another text's: not a missing end.
         elif field.context_control is None or region.get("from_name") != field.context_control:
-            spans = _read_spans(region, asked.text, notes)
+            spans = _read_spans(region, text, notes)
             if spans is None:
-                reviewed = ()  # Nobody has checked the text as it now stands.
+                is_current = False  # Nobody has checked the text as it now stands.
             for span in spans or ():
                 spans_of.setdefault(str(region.get("id")), []).append(span)
-                if asked.touches_reviewed(*span.stretch) or not _is_untouched(region, span):
+                if _is_untouched(region, span):
+                    untouched.add(span)
+                if overlap(span.stretch, ask.window) or not _is_untouched(region, span):
                     kept.add(span)
 
     links = {
@@ -192,9 +234,13 @@ def read_answer(
         if item.get("type") == "relation"
         for link in _read_links(item, spans_of, config.relations, notes)
     }
-    borrowed = frozenset(end for head, tail, _ in links for end in (head, tail)) - kept
+    given = frozenset(Span(*key) for key in ask.spans)
+    borrowed = frozenset(end for head, tail, _ in links for end in (head, tail)) - (
+        kept - (given & untouched)
+    )
     index_of = {span: index for index, span in enumerate(sorted(kept | borrowed, key=lambda span: span.key))}
     relations = tuple(Relation(index_of[head], index_of[tail], label) for head, tail, label in links)
-    return Answer(
-        replace(asked, spans=tuple(index_of), relations=relations, reviewed=reviewed), spans_of, borrowed
-    )
+    document = taught(ask, Document(ask.document_id, text, tuple(index_of), relations))
+    if not is_current:
+        document = replace(document, reviewed=(), tagged=(), checked_pairs=())
+    return Answer(document, {_unstamped(name): spans for name, spans in spans_of.items()}, borrowed, given)

@@ -6,6 +6,7 @@ import sqlite3
 import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -13,9 +14,9 @@ from spanloop.backend.dispatcher import Dispatcher
 from spanloop.backend.fold import fold
 from spanloop.backend.labeling import LabelingConfig, parse_config
 from spanloop.backend.mirror import Mirror
-from spanloop.backend.results import to_result
+from spanloop.backend.results import question_result, to_result
 from spanloop.backend.runners import LocalRunner, RedisRunner
-from spanloop.backend.settings import Settings, parse_options
+from spanloop.backend.settings import Settings, SettingsError, parse_options
 from spanloop.backend.state import ProjectState, Registration, Request, StateError, open_data_folder
 from spanloop.backend.suggestions import Suggester
 from spanloop.backend.tasks import Task
@@ -41,7 +42,9 @@ class Service:
             self.webhook_secret = hashlib.pbkdf2_hmac("sha256", password, b"spanloop webhook", 100_000).hex()
 
     def state(self, uid: str) -> ProjectState:
-        return ProjectState(self.settings.data_dir, uid)
+        """A companion's calls are served from its main project."""
+        state = ProjectState(self.settings.data_dir, uid)
+        return state.main() or state
 
     def setup(
         self,
@@ -56,6 +59,15 @@ class Service:
         """Note the project and return its model version. Label Studio calls this before every task."""
         parse_config(label_config)
         options = parse_options(extra_params)
+        state = ProjectState(self.settings.data_dir, uid)
+        if options.companion == state.project_id:
+            raise SettingsError(
+                f"Project {options.companion} cannot be its own companion. Name an empty project."
+            )
+        if options.companion_of:
+            if self.state(uid).uid != options.companion_of:
+                state.register_as_companion(options.companion_of)
+            return Suggester(self.state(uid)).version
         configured = self.settings.label_studio_url is not None
         registration = Registration(
             label_config=label_config,
@@ -65,7 +77,6 @@ class Service:
             webhook_secret=self.webhook_secret,
             hosted=hosted,
         )
-        state = self.state(uid)
         changed = registration != state.registration()
         if changed:
             state.register(registration)
@@ -111,9 +122,17 @@ class Service:
                     *(state.project_id, len(tasks) - len(predictions), len(tasks)),
                 )
                 suggester.give_up_model()
-            for document in suggester.suggest(batch, config.schema):
+            own = tasks[len(predictions) : len(predictions) + len(batch)]
+            # The other kinds show what their task's data says, whichever model is in service.
+            wanted = [task.kind in ("window", "entities") for task in own]
+            suggested = iter(suggester.suggest(list(compress(batch, wanted)), config.schema))
+            for task, known, is_wanted in zip(own, batch, wanted, strict=True):
+                document = next(suggested) if is_wanted else known
                 scores = [1.0 if span.score is None else span.score for span in document.spans]
-                result = to_result(document, config.field, tasks[len(predictions)].window)
+                if task.window:
+                    result = question_result(task.ask(document.id, document.text), document, config)
+                else:
+                    result = to_result(document, config.field)
                 score = round(fmean(scores), 4) if scores else 0.0
                 predictions.append({"result": result, "score": score, "model_version": suggester.version})
         return predictions

@@ -11,6 +11,9 @@ from pydantic_settings import BaseSettings, SettingsConfigDict
 from spanloop.corpus import SpanloopError
 from spanloop.loop.settings import RoundSettings
 
+# How Label Studio names a project to a backend: its id and its creation time.
+PROJECT_UID = r"^[0-9]{1,10}\.[0-9]{1,12}$"
+
 
 class SettingsError(SpanloopError):
     """A setting is missing or has a value that cannot be used."""
@@ -37,6 +40,8 @@ class Settings(BaseSettings):
 
     label_studio_url: str | None = Field(default=None, alias="LABEL_STUDIO_URL", pattern=r"^https?://\S+$")
     label_studio_api_key: SecretStr | None = Field(default=None, alias="LABEL_STUDIO_API_KEY")
+    # Label Studio's address for browsers, where that is another. The pages link to it.
+    studio_public_url: str | None = Field(default=None, pattern=r"^https?://\S+$")
     redis_url: SecretStr | None = Field(default=None, alias="REDIS_URL")
     data_dir: Path = Field(default_factory=lambda: user_data_path("spanloop"))
     encoder: str | None = None
@@ -85,16 +90,42 @@ def load_settings(**flags: Any) -> Settings:
 class ProjectOptions(RoundSettings):
     # A round starts once this many annotations have been added, edited or deleted.
     retrain_every: int = Field(default=20, ge=1)
+    # This share of the tasks are whole sentences without suggestions, held out, until there are so many.
+    blind_share: float = Field(default=0.1, ge=0, le=0.5)
+    blind_cap: int = Field(default=300, ge=0, le=10_000)
+    # The project that receives the confirm and relations tasks.
+    companion: int | None = Field(default=None, ge=1, lt=2**31)
+    # Spanloop writes this into a companion's own extra params.
+    companion_of: str | None = Field(default=None, pattern=PROJECT_UID)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _give_the_companion_work(cls, given: Any) -> Any:
+        if (
+            isinstance(given, dict)
+            and given.get("companion")
+            and given.get("method", "spanloop") == "spanloop"
+        ):
+            return {"asks": "adaptive"} | given
+        return given
 
 
-def parse_options(extra_params: object) -> ProjectOptions:
+def read_extra_params(extra_params: object) -> dict[str, Any]:
     """Read "extra params", which the settings form sends as a string and the API as an object."""
+    remedy = 'Extra params must be JSON, such as {"top_k": 100}'
     try:
         if isinstance(extra_params, str):
             extra_params = json.loads(extra_params) if extra_params.strip() else None
-        return ProjectOptions.model_validate({} if extra_params is None else extra_params)
-    except ValidationError as error:
-        keys = ", ".join(ProjectOptions.model_fields)
-        raise SettingsError(f"Bad extra params: {describe(error)}. The keys are {keys}.") from None
     except (ValueError, RecursionError) as error:
-        raise SettingsError(f'Extra params must be JSON, such as {{"top_k": 100}}: {error}') from None
+        raise SettingsError(f"{remedy}: {error}") from None
+    if not isinstance(extra_params, dict | None):
+        raise SettingsError(f"{remedy}: an object, in braces.")
+    return dict(extra_params or {})
+
+
+def parse_options(extra_params: object) -> ProjectOptions:
+    try:
+        return ProjectOptions.model_validate(read_extra_params(extra_params))
+    except ValidationError as error:
+        keys = ", ".join(key for key in ProjectOptions.model_fields if key != "companion_of")
+        raise SettingsError(f"Bad extra params: {describe(error)}. The keys are {keys}.") from None

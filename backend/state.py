@@ -3,7 +3,6 @@
 import json
 import random
 import re
-import shutil
 from datetime import datetime
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -13,11 +12,13 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from spanloop.backend.labeling import LabelingConfig, parse_config
+from spanloop.backend.settings import PROJECT_UID as PROJECT_UID
 from spanloop.backend.settings import ProjectOptions
 from spanloop.corpus import SpanloopError
+from spanloop.loop.cost import Cost
+from spanloop.loop.held_out import HeldOutScore
 
 FORMAT_VERSION = 1
-PROJECT_UID = r"^[0-9]{1,10}\.[0-9]{1,12}$"
 VERSION_PREFIX = "spanloop-"
 WEBHOOK_HEADER = "X-Spanloop-Secret"
 _RESERVED_BYTES = 256 * 1024
@@ -25,7 +26,8 @@ _RESERVED_BYTES = 256 * 1024
 # What a job can be asked for, beyond reading changes and starting a round if one is due:
 # check: nothing more. link: look at the project's settings again.
 # catch-up: train if any label changed. repair: train if the model cannot be loaded. train: in any case.
-Request = Literal["check", "link", "catch-up", "repair", "train"]
+# review: look for label errors with models that have not seen the labels.
+Request = Literal["check", "link", "catch-up", "repair", "train", "review"]
 
 Record = TypeVar("Record", bound=BaseModel)
 
@@ -52,27 +54,58 @@ class ModelRecord(BaseModel):
     encoder: str
     trained_at: datetime
     annotations: int
+    # What it learned from: the characters that people checked, and their answered tasks. Held-out ones aside.
+    characters: int = 0
+    tasks: int = 0
+    held_out: HeldOutScore | None = None
+    # The share of its predictions, on a fixed sample of texts, that differ from the previous model's.
+    changed: float | None = None
+    # Why the gate kept it out of service.
+    refused: str | None = None
 
 
-class Status(BaseModel):
-    """What the jobs know of a project. Only the holder of the project's lock writes it."""
+class FittedCost(BaseModel):
+    """See `loop.cost`."""
 
-    title: str = ""
+    context: float = Cost.context
+    task: float = Cost.task
+    timings: int = 0
+
+
+class Link(BaseModel):
+    """How a project in Label Studio is tied to this backend."""
+
     # The backend's title, which rank predictions must carry. None while the project is not connected.
     rank_tag: str | None = None
     hosted_backend: int | None = None
     # The project's settings before spanloop changed them.
     settings_before: dict[str, str] = {}
-    model: ModelRecord | None = None
-    history: list[ModelRecord] = []
-    rounds: int = 0
-    # The last publication: its time, tasks and tag, and whether its import may still be under way.
-    rank_tick: int = 0
+    # The tasks that were last ranked in this project, and under which tag.
     ranked: list[int] = []
     ranked_under: str | None = None
-    importing: bool = False
     overlap: int = 1
-    # Digests of what the model in service was trained under, and the queue chosen from.
+
+
+class Companion(Link):
+    project_id: int
+
+
+class Status(Link):
+    """What the jobs know of a project. Only the holder of the project's lock writes it."""
+
+    title: str = ""
+    companion: Companion | None = None
+    # The model in service. The latest in `history` may have been refused, or another may be pinned.
+    model: ModelRecord | None = None
+    history: list[ModelRecord] = []
+    pinned: str | None = None
+    cost: FittedCost = FittedCost()
+    held_out_texts: int = 0  # those that have been answered
+    rounds: int = 0
+    # The time of the last import, and whether it may still be under way.
+    rank_tick: int = 0
+    importing: bool = False
+    # Digests of what the latest model was trained under, and the queue chosen from.
     trained_under: str = ""
     queued_from: str = ""
     # Whether the last round found fewer windows than it wanted.
@@ -82,6 +115,11 @@ class Status(BaseModel):
     notes: dict[str, int] = {}
     activity: str = "reading"
     error: str | None = None
+
+    @property
+    def passed(self) -> list[ModelRecord]:
+        """The models that the gate let through, oldest first."""
+        return [record for record in self.history if not record.refused]
 
 
 def project_uid(project_id: int, created_at: datetime) -> str:
@@ -97,6 +135,13 @@ def write_atomically(path: Path, content: str) -> None:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def _read_line(path: Path) -> str | None:
+    try:
+        return path.read_text(encoding="utf-8", errors="replace").strip()
+    except FileNotFoundError:
+        return None
 
 
 def open_data_folder(data_dir: Path) -> None:
@@ -125,8 +170,14 @@ class ProjectState:
         self.vectors = data_dir / "vectors"
         self.mirror_path = self.folder / "tasks.sqlite"
         self.suggestions_path = self.folder / "suggestions.json"
-        # Which annotations the model in service has seen.
+        # Which annotations the latest training has seen.
         self.trained_on_path = self.folder / "trained-on.json"
+        # The held-out sentences, for the server to suggest nothing in.
+        self.held_out_path = self.folder / "held-out.json"
+        # Apart from the status, so that pinning never waits for a job.
+        self.pin_path = self.folder / "pin"
+        # A companion's folder holds only this file, which names its main project.
+        self.main_path = self.folder / "companion-of"
 
     @classmethod
     def all(cls, data_dir: Path) -> list[Self]:
@@ -138,6 +189,11 @@ class ProjectState:
         """Where an id has been reused, the connected project, and else the newest."""
         states = [state for state in cls.all(data_dir) if state.project_id == project_id]
         if not states:
+            for path in data_dir.glob(f"projects/{project_id}.*/companion-of"):
+                if main := cls(data_dir, path.parent.name).main():
+                    raise StateError(
+                        f"Project {project_id} is a companion. Name its main project, {main.project_id}."
+                    )
             raise StateError(
                 f"Project {project_id} is not known in {data_dir}. Connect the backend to it first, "
                 "and give the --data-dir that the backend uses."
@@ -159,6 +215,17 @@ class ProjectState:
         open_data_folder(self.vectors.parent)
         self.folder.mkdir(exist_ok=True, mode=0o700)
         write_atomically(self.folder / "project.json", json.dumps(registration.model_dump(), indent=1))
+        self.main_path.unlink(missing_ok=True)
+
+    def register_as_companion(self, main_uid: str) -> None:
+        self.folder.mkdir(exist_ok=True, mode=0o700)
+        write_atomically(self.main_path, main_uid)
+        (self.folder / "project.json").unlink(missing_ok=True)
+
+    def main(self) -> Self | None:
+        """The project whose companion this is."""
+        uid = _read_line(self.main_path) or ""
+        return type(self)(self.vectors.parent, uid) if re.fullmatch(PROJECT_UID, uid) else None
 
     def config(self) -> LabelingConfig:
         registration = self.registration()
@@ -167,20 +234,23 @@ class ProjectState:
         return parse_config(registration.label_config)
 
     def status(self) -> Status:
-        return self._read("status.json", Status) or Status()
+        status = self._read("status.json", Status) or Status()
+        self.follow_pin(status)
+        return status
+
+    def follow_pin(self, status: Status) -> None:
+        """Take in a pin that was set or lifted since the status was saved."""
+        version = _read_line(self.pin_path)
+        pinned = [record for record in status.history if record.version == version]
+        if (version if pinned else None) != status.pinned:
+            status.pinned = version if pinned else None
+            status.model = next(reversed(pinned or status.passed), None)
 
     def save_status(self, status: Status) -> None:
         write_atomically(self.folder / "status.json", json.dumps(status.model_dump(), indent=1, default=str))
 
     def model_path(self, version: str) -> Path:
         return self.folder / "models" / version
-
-    def prune_models(self, *, keep: str | None) -> None:
-        """Also clears away what a killed job left half written."""
-        (self.folder / "models").mkdir(exist_ok=True)
-        for path in (self.folder / "models").iterdir():
-            if path.name != keep:
-                shutil.rmtree(path, ignore_errors=True)
 
     def reserve_room(self) -> None:
         """Hold back a little of the disk, so that the status can still say that the disk is full."""

@@ -23,7 +23,10 @@ PAGE_SIZE = 1000
 _MOST_UNREADABLE = 50  # in one page
 _RETRY_SECONDS = (1, 4)
 # `include` filters nested keys too, so it names those of annotations.
-_TASK_KEYS = "id,data,overlap,is_labeled,annotations,result,was_cancelled,updated_at"
+_TASK_KEYS = (
+    "id,data,overlap,is_labeled,annotations,result,was_cancelled,updated_at,"
+    "created_at,lead_time,parent_prediction,completed_by,created_username"
+)
 # A failed import may still have landed, so it is never resent blindly; under load it can take a minute.
 _ONCE = RequestOptions(max_retries=0, timeout_in_seconds=600)
 
@@ -167,6 +170,8 @@ class Studio:
                     tasks.append(task)
                     if (unreadable := unreadable + task.unreadable) > _MOST_UNREADABLE:
                         raise error from None  # The fault is Label Studio's, not the tasks'.
+            for task in tasks:
+                task.project = project_id
             yield tasks
             if len(page.tasks) >= page.total or not page.tasks:
                 return
@@ -230,6 +235,11 @@ class Studio:
         except StudioError as error:
             if error.status != 404:  # Someone deleted it meanwhile.
                 raise
+
+    def set_data(self, task_id: int, data: dict[str, Any]) -> None:
+        """Only for a task that is never served: an open one would be submitted against the new data."""
+        with self.calling(f"change task {task_id}"):
+            self.sdk.tasks.update(str(task_id), data=data)
 
     def backends(self, project_id: int) -> list[Backend]:
         """Label Studio calls each backend and saves it again before it answers, so ask sparingly."""

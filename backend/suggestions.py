@@ -10,6 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from spanloop.backend.blind import HeldOutText
 from spanloop.backend.failures import explain
 from spanloop.backend.state import VERSION_PREFIX, ProjectState, write_atomically
 from spanloop.backend.terms import TermStore
@@ -33,7 +34,7 @@ def store_suggestions(state: ProjectState, version: str, documents: Iterable[Doc
     write_atomically(state.suggestions_path, json.dumps(content))
 
 
-# The arguments that these three do not use tell the cache when its copy is out of date.
+# The arguments that these do not use tell the cache when its copy is out of date.
 
 
 @lru_cache(maxsize=16)
@@ -44,8 +45,13 @@ def _stored(path: Path, version: str, modified: int) -> dict[str, Document]:
 
 
 @lru_cache(maxsize=4)
-def _dictionary(folder: Path, labels: tuple[str, ...], revision: str) -> Dictionary:
-    return TermStore(folder).dictionary(labels)
+def _dictionary(folder: Path, schema: Schema, revision: str) -> Dictionary:
+    return TermStore(folder).dictionary(schema.entities, schema.relations)
+
+
+@lru_cache(maxsize=16)
+def _held_out(path: Path, modified: int) -> HeldOutText:
+    return HeldOutText(json.loads(path.read_bytes()))
 
 
 @lru_cache(maxsize=2)
@@ -95,7 +101,7 @@ class Suggester:
     def _dictionary(self, schema: Schema) -> Dictionary:
         if self._revision:
             with self._doing_without("its dictionary"):
-                return _dictionary(self._state.folder, schema.entities, self._revision)
+                return _dictionary(self._state.folder, schema, self._revision)
         return Dictionary([])
 
     def _stored(self) -> dict[str, Document]:
@@ -104,6 +110,13 @@ class Suggester:
             with self._doing_without("its stored suggestions"):
                 return _stored(path, self._model.version, path.stat().st_mtime_ns)
         return {}
+
+    def _held_out(self) -> HeldOutText:
+        path = self._state.held_out_path
+        if path.exists():
+            with self._doing_without("its list of held-out sentences"):
+                return _held_out(path, path.stat().st_mtime_ns)
+        return HeldOutText(())
 
     def _predict(self, known: list[Document], schema: Schema, dictionary: Dictionary) -> list[Document]:
         if self._model and known:
@@ -116,10 +129,10 @@ class Suggester:
         return suggest(known, [None] * len(known), dictionary, None)
 
     def suggest(self, documents: Sequence[Document], schema: Schema) -> list[Document]:
-        """Add suggestions to what people have labelled, using only the schema's labels."""
+        """Add suggestions with the schema's labels to people's labels, but not in held-out text."""
         # Tokenizers refuse half a surrogate pair; its stand-in has the same length.
         known = [replace(schema.restrict(one), text=_SURROGATE.sub("\ufffd", one.text)) for one in documents]
-        dictionary, stored = self._dictionary(schema), self._stored()
+        dictionary, stored, held = self._dictionary(schema), self._stored(), self._held_out()
 
         def needs_model(one: Document) -> bool:
             return one.text not in stored and not one.is_fully_reviewed and len(one.text) <= MAX_TEXT_LENGTH
@@ -130,6 +143,6 @@ class Suggester:
             for one in known
         )
         return [
-            replace(schema.restrict(document), text=original.text)
+            replace(held.without_suggestions(schema.restrict(document)), text=original.text)
             for document, original in zip(merged, documents, strict=True)
         ]

@@ -1,5 +1,6 @@
 """Commands that run the backend and tie it to projects."""
 
+import json
 import time
 from contextlib import ExitStack
 from pathlib import Path
@@ -42,22 +43,41 @@ def worker(data_dir: Path | None) -> None:
     "--backend-url", help="The backend's address as Label Studio reaches it.  [default: this machine]"
 )
 @click.option("--extra-params", metavar="JSON", help="The project's options, such as '{\"top_k\": 100}'.")
-def connect(project_id: int, backend_url: str | None, extra_params: str | None) -> None:
+@click.option(
+    "--companion",
+    "companion_id",
+    type=click.IntRange(min=1),
+    metavar="N",
+    help="An empty project that is to receive the confirm and relations tasks.",
+)
+def connect(
+    project_id: int, backend_url: str | None, extra_params: str | None, companion_id: int | None
+) -> None:
     """Connect a project to the running backend."""
-    from spanloop.backend import connection
+    from spanloop.backend import companion, connection
     from spanloop.backend.labeling import parse_config
-    from spanloop.backend.settings import load_settings, parse_options
+    from spanloop.backend.settings import load_settings, parse_options, read_extra_params
     from spanloop.backend.studio import Studio
 
     settings = load_settings()
     studio = Studio.configured(settings)
-    parse_options(extra_params)
-    parse_config(studio.project(project_id).label_config)
+    project = studio.project(project_id)
+    parse_config(project.label_config)
+    backends = connection.our_backends(studio, project_id)
+    companion.refuse_companion(project, backends)
+    given = read_extra_params(backends[0].extra_params if backends and extra_params is None else extra_params)
+    if companion_id:
+        given["companion"] = companion_id
+        extra_params = json.dumps(given)
+    options = parse_options(given)
+    if options.companion:
+        companion.check(studio, project, options.companion)
     url = backend_url or f"http://127.0.0.1:{settings.port}"
     connection.add_backend(studio, project_id, url, settings, extra_params=extra_params)
 
     deadline = time.monotonic() + _ADOPTION_SECONDS
-    while not connection.is_adopted(studio.project(project_id)):
+    project_ids = [project_id, options.companion] if options.companion else [project_id]
+    while not all(connection.is_adopted(studio.project(one)) for one in project_ids):
         if time.monotonic() > deadline:
             raise click.ClickException(
                 f"Project {project_id} is connected, but the backend has not set it up yet. "
@@ -65,6 +85,10 @@ def connect(project_id: int, backend_url: str | None, extra_params: str | None) 
             )
         time.sleep(0.5)
     click.echo(f"Project {project_id} now serves tasks in ranked order, and has the hidden context control.")
+    if options.companion:
+        click.echo(
+            f"So does its companion, {studio.url}/projects/{options.companion}, where links are judged."
+        )
     click.echo(f'Open {studio.url}/projects/{project_id} and press "Label All Tasks".')
 
 
@@ -73,7 +97,7 @@ def connect(project_id: int, backend_url: str | None, extra_params: str | None) 
 @data_dir_option
 def disconnect(project_id: int, data_dir: Path | None) -> None:
     """Undo what connecting changed in a project. Annotations stay."""
-    from spanloop.backend import connection
+    from spanloop.backend.companion import disconnect_all
     from spanloop.backend.mirror import Mirror
     from spanloop.backend.settings import load_settings
     from spanloop.backend.state import ProjectState
@@ -93,7 +117,7 @@ def disconnect(project_id: int, data_dir: Path | None) -> None:
         status = state.status()
         stack.callback(state.save_status, status)
         mirror = stack.enter_context(Mirror(state.mirror_path))
-        done = connection.disconnect(studio, studio.project(project_id), status, mirror)
+        done = disconnect_all(studio, studio.project(project_id), status, mirror)
     click.echo("\n".join(done) or f"Project {project_id} is not connected to spanloop.")
 
 

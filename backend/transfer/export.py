@@ -69,6 +69,8 @@ def project_documents(
         )
     with TemporaryDirectory() as folder, Mirror(Path(folder, "tasks.sqlite")) as mirror:
         mirror.sync(studio, project.id, progress=progress)
+        for lost in mirror.lost:
+            notes.add("companion projects that were deleted, with their answers", f"project {lost}")
         folded = fold_groups(mirror.groups(), config, notes)
         if state:
             yield from _with_suggestions(folded, config, state, notes)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from datetime import datetime
 
 from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig
-from spanloop.backend.tasks import Task
+from spanloop.backend.tasks import COMPANIONS_KEY, HELD_OUT_KEY, QUESTION_KEY, Task
 from spanloop.backend.transfer.from_tasks import leave_out
 from spanloop.backend.transfer.survey import quoted_from, strings
 from spanloop.corpus.document import overlap
@@ -35,6 +35,9 @@ def table_records(file: InputFile) -> Iterator[tuple[int, Record]]:
         for name, cell in record.items():
             if name in _NUMBERS:
                 record[name] = whole_number(cell)
+            elif name in (QUESTION_KEY, HELD_OUT_KEY, COMPANIONS_KEY):
+                with suppress(ValueError, RecursionError):
+                    record[name] = json.loads(cell)
             elif _REGIONS.match(cell):
                 controls.add(name)
                 with suppress(ValueError, RecursionError):

@@ -63,6 +63,8 @@ def fold_groups(
                 document = _as_imported(folded)
                 if field != config.field:
                     document = replace(document, id=f"{document.id}#{field.name}")
+                elif held_out := tuple(one for one in folded.held_out if one[0] < one[1]):
+                    document = replace(document, held_out=held_out)
                 try:
                     check_characters(document)
                 except DocumentError as error:

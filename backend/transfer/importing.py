@@ -15,10 +15,17 @@ from typing import TYPE_CHECKING, Any
 from spanloop.backend.fold import Folded, fold
 from spanloop.backend.labeling import LabelingConfig, parse_config
 from spanloop.backend.mirror import Mirror
-from spanloop.backend.tasks import window_data
-from spanloop.backend.transfer.to_tasks import annotation_result, config_xml, label_set, task_data, windows
+from spanloop.backend.tasks import question_data
+from spanloop.backend.transfer.to_tasks import (
+    annotation_result,
+    answered_questions,
+    config_xml,
+    label_set,
+    task_data,
+)
 from spanloop.corpus import Document, Schema, SpanloopError
 from spanloop.corpus.formats import Notes
+from spanloop.loop.asks import Ask
 
 if TYPE_CHECKING:
     from spanloop.backend.studio import Project, Studio
@@ -44,6 +51,24 @@ class Imported:
 
 def _digest(text: str) -> bytes:
     return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).digest()
+
+
+def _knowledge(document: Document) -> tuple[object, ...]:
+    return document.reviewed, document.tagged, document.checked_pairs, label_set(document)
+
+
+def _would_overrule(known: Document, ask: Ask, labels: Document) -> bool:
+    """Whether an answer adds a label where someone has said that there is none."""
+    has, seen = label_set(known), known.entities_only()
+    links = ((labels.spans[link.head], labels.spans[link.tail], link.label) for link in labels.relations)
+    return (
+        (ask.kind == "window" and known.touches_reviewed(*ask.window))
+        or any(span.key not in has and seen.touches_reviewed(*span.stretch) for span in labels.spans)
+        or any(
+            (head.key, tail.key, label) not in has and known.is_pair_decided(head.stretch, tail.stretch)
+            for head, tail, label in links
+        )
+    )
 
 
 def check_labels(found: Schema, known: Schema, owner: str) -> None:
@@ -103,13 +128,14 @@ class _Pass:
 
     def run(self, documents: Iterable[Document]) -> None:
         key = self.config.field.data_keys[0]
-        for position, (document, existing) in enumerate(self._matched(documents), 1):
+        for position, (document, existing) in enumerate(self._matched(map(Document.settled, documents)), 1):
             if existing is None:
                 self.result.added += 1
                 whole = document.is_labelled and document.is_fully_reviewed
                 self._add_task(task_data(document, key, position), document, annotated=whole)
             else:
                 self.result.present += 1
+                self._hold_out(document, existing)
                 if document.is_labelled:
                     self._complete(document, existing)
         self._flush()
@@ -129,29 +155,43 @@ class _Pass:
             else:
                 yield document, None
 
+    def _hold_out(self, document: Document, existing: Folded) -> None:
+        """A task that is already there is not rewritten: a blind task of its own holds the stretch out."""
+        assert existing.source is not None
+        asked = {task.window for task in existing.windows if task.kind == "blind"}
+        for start, end in sorted(set(document.held_out) - set(existing.held_out) - asked):
+            if start < end:
+                data = question_data(existing.source, document.text, Ask(document.id, (start, end), "blind"))
+                self._add_task(data, Document(document.id, document.text), annotated=False)
+
     def _complete(self, document: Document, existing: Folded) -> None:
         """Add a document's labels to its task, but never over what someone has labelled there."""
         known, source = existing.document, existing.source
         assert source is not None
-        if known.reviewed == document.reviewed and label_set(known) == label_set(document):
+        if _knowledge(known) == _knowledge(document):
             self.result.labelled += 1
             return
         before = self.missing
         if document.is_fully_reviewed and not known.is_labelled:
             self._annotate(source.id, document)
         elif label_set(known) <= label_set(document):
-            for window, labels in windows(document).items():
-                same = [task for task in existing.windows if task.window == window]
+            for ask, labels in answered_questions(document).items():
+                same = [
+                    task
+                    for task in existing.windows
+                    if (task.window, task.kind, existing.ask_of(task).spans)
+                    == (ask.window, ask.kind, ask.spans)
+                ]
                 if (
-                    known.touches_reviewed(*window)
-                    or known.is_fully_reviewed
+                    known.is_fully_reviewed
+                    or _would_overrule(known, ask, labels)
                     or any(t.submitted for t in same)
                 ):
                     continue
                 if same:
                     self._annotate(same[0].id, labels)
                 else:
-                    self._add_task(window_data(source, document.text, window), labels, annotated=True)
+                    self._add_task(question_data(source, document.text, ask), labels, annotated=True)
         if self.missing == before:
             self.notes.add(
                 "documents that the project labels otherwise, left as they are", f"task {source.id}"

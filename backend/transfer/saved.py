@@ -11,15 +11,15 @@ from pydantic import ValidationError
 from spanloop.backend.labeling import LabelingConfig, TextField
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.results import to_result
-from spanloop.backend.tasks import Task, window_data
+from spanloop.backend.tasks import Task, question_data
 from spanloop.backend.transfer.flat import nest, table_records
 from spanloop.backend.transfer.from_tasks import fold_groups, leave_out
 from spanloop.backend.transfer.survey import ADDRESS, Survey
 from spanloop.backend.transfer.to_tasks import (
     annotation_result,
+    answered_questions,
     plain_field,
     task_data,
-    windows,
 )
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats import FormatError, InputFile, Notes
@@ -29,6 +29,7 @@ from spanloop.corpus.formats.tables import TABLE_SUFFIXES
 
 _BATCH = 1000
 _FLAT = "rows of a CSV or JSON-MIN export, which has no relations (JSON has)"
+_COMPANION = "companion projects, whose answers Label Studio exports apart (`spanloop export` joins them)"
 
 
 def _tasks(file: InputFile, config: LabelingConfig | None) -> Iterator[tuple[int, Task]]:
@@ -46,6 +47,8 @@ def _tasks(file: InputFile, config: LabelingConfig | None) -> Iterator[tuple[int
             problem = error.errors()[0]
             leave_out(file.place(line), f"{'.'.join(map(str, problem['loc']))}: {problem['msg']}", file.notes)
             continue
+        for companion in task.companions:
+            file.notes.add(_COMPANION, f"project {companion}")
         if record.get("predictions") and not task.submitted:
             file.notes.add("tasks with predictions only, read as unlabelled", f"task {task.id}")
         for value in (item.get("value") for annotation in task.annotations for item in annotation.result):
@@ -85,9 +88,9 @@ def read(file: InputFile, config: LabelingConfig | None = None) -> Iterator[Docu
         spanless = not (config or survey.regions) and (survey.asks_otherwise or _FLAT in file.notes.counts)
         texts = addresses = 0
         for document, _ in fold_groups(mirror.groups(), config or survey.config(file), file.notes):
-            if spanless and document.reviewed:
+            if spanless and (document.reviewed or document.tagged):
                 file.notes.add("annotated tasks read as unlabelled, since the file has no spans at all")
-                document = replace(document, reviewed=())
+                document = replace(document, reviewed=(), tagged=())
             if config is None and ADDRESS.fullmatch(document.text):
                 addresses += 1
                 file.notes.add("tasks that hold an address and not a text, left out", f"task {document.id}")
@@ -118,9 +121,9 @@ def _records(documents: Iterable[Document], notes: Notes) -> Iterator[Record]:
         if is_suggested(document):
             record["predictions"] = [{"model_version": "spanloop", "result": to_result(document, field)}]
         yield record
-        parts = windows(known)
-        for window, labels in parts.items():
-            yield _record(next(ids), window_data(source, known.text, window), labels, field)
+        parts = answered_questions(known)
+        for ask, labels in parts.items():
+            yield _record(next(ids), question_data(source, known.text, ask), labels, field)
         notes.add("partly reviewed documents, written as window tasks", count=bool(parts))
 
 

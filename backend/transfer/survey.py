@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig, TextField
-from spanloop.backend.tasks import Task
+from spanloop.backend.tasks import QUESTION_KEY, Task
 from spanloop.corpus.formats import FormatError, InputFile
 from spanloop.corpus.formats.files import Record, whole_number
 
@@ -54,7 +54,7 @@ class Survey:
         self.asks_otherwise = False  # whether annotations may be about something else than spans
 
     def add(self, task: Task) -> None:
-        texts = dict(strings(task.data))
+        texts = dict(strings({key: value for key, value in task.data.items() if key != QUESTION_KEY}))
         self.paths.update(texts.keys())
         self.addresses.update(path for path, text in texts.items() if ADDRESS.fullmatch(text))
         for item in (item for annotation in task.submitted for item in annotation.result):

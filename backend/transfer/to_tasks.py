@@ -2,15 +2,19 @@
 
 import re
 import zlib
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from itertools import combinations_with_replacement
 from typing import Any
 from xml.sax.saxutils import quoteattr
 
 from spanloop.backend.labeling import LabelingConfigError, TextField
 from spanloop.backend.results import Result, to_result
-from spanloop.corpus import Document, Schema, Span, Stretch
+from spanloop.backend.tasks import HELD_OUT_KEY
+from spanloop.corpus import Document, Relation, Schema, Span, Stretch
+from spanloop.corpus.document import Pair, pair_of
 from spanloop.corpus.formats import Notes
 from spanloop.corpus.formats.labels import Link, assemble, overlapping
+from spanloop.loop.asks import Ask, Kind
 
 ID_KEY = "document_id"
 # Holds the fingerprint of labels that came by name, so that the mark lapses once someone edits them.
@@ -31,38 +35,91 @@ def fingerprint(document: Document) -> str:
 
 def task_data(document: Document, key: str, position: int) -> dict[str, Any]:
     """An id that only counts the documents of a file is not worth keeping: the task's own takes its place."""
-    data = {key: document.text}
+    data: dict[str, Any] = {key: document.text}
     if document.id != str(position):
         data[ID_KEY] = document.id
     if document.by_name:
         data[BY_NAME_KEY] = fingerprint(document)
+    if document.held_out:
+        data[HELD_OUT_KEY] = [list(stretch) for stretch in document.held_out]
     return data
 
 
-def windows(document: Document) -> dict[Stretch, Document]:
-    """The windows that carry a partly reviewed document's labels, since a whole task would claim too much.
+def _cliques(pairs: Sequence[Pair]) -> Iterator[list[Stretch]]:
+    """Groups of stretches that are all paired with each other, until every pair is in one."""
+    partners: dict[Stretch, set[Stretch]] = {}
+    for first, second in pairs:
+        partners.setdefault(first, set()).add(second)
+        partners.setdefault(second, set()).add(first)
+    covered: set[Pair] = set()
+    for first, second in pairs:
+        if (first, second) not in covered:
+            clique = {first, second}
+            for other in sorted(partners[first] & partners[second]):
+                if clique <= partners[other]:
+                    clique.add(other)
+            covered.update(pair_of(one, other) for one in clique for other in clique if one != other)
+            yield sorted(clique)
 
-    Each has the spans and links that touch it. The first also has those that touch no window.
-    """
+
+class _Answers:
+    """The questions whose answers add up to a document, and which of its labels each holds."""
+
+    def __init__(self, document: Document) -> None:
+        self.document = document
+        self.held: dict[Ask, tuple[dict[Hashable, Span], list[Link]]] = {}
+        self.loose_spans, self.loose_links = set(range(len(document.spans))), set(document.relations)
+
+    def add(self, ask: Ask, spans: Iterable[int] = (), links: Iterable[Relation] = ()) -> None:
+        own_spans, own_links = self.held.setdefault(ask, ({}, []))
+        links = list(links)
+        for index in (*spans, *(end for link in links for end in (link.head, link.tail))):
+            own_spans[index] = self.document.spans[index]
+            self.loose_spans.discard(index)
+        own_links += ((link.head, link.tail, link.label, None) for link in links)
+        self.loose_links.difference_update(links)
+
+    def add_stretches(self, stretches: Sequence[Stretch], kind: Kind) -> None:
+        asks = [Ask(self.document.id, stretch, kind) for stretch in stretches]
+        touched = [overlapping(stretches, span) for span in self.document.spans]
+        for ask in asks:
+            self.add(ask)
+        for index, places in enumerate(touched):
+            for place in places:
+                self.add(asks[place], [index])
+        for link in self.document.relations if kind == "window" else ():
+            for place in {*touched[link.head], *touched[link.tail]}:
+                self.add(asks[place], links=[link])
+
+    def add_checked_pairs(self) -> None:
+        spans, checked = self.document.spans, set(self.document.checked_pairs)
+        label_at = {span.stretch: span.label for span in spans}
+        links_of: dict[Pair, list[Relation]] = {}
+        for link in self.document.relations:
+            links_of.setdefault(pair_of(spans[link.head].stretch, spans[link.tail].stretch), []).append(link)
+        for clique in _cliques([pair for pair in sorted(checked) if all(start < end for start, end in pair)]):
+            # An end that is not known to be an entity has no label.
+            given = tuple((*stretch, label_at.get(stretch, "")) for stretch in clique)
+            ask = Ask(self.document.id, (clique[0][0], max(end for _, end in clique)), "relations", given)
+            pairs = (pair for pair in combinations_with_replacement(clique, 2) if pair in checked)
+            self.add(ask, links=(link for pair in pairs for link in links_of.get(pair, ())))
+
+
+def answered_questions(document: Document) -> dict[Ask, Document]:
+    """The questions that carry a partly known document's labels, since a whole task would claim too much."""
     if document.is_fully_reviewed or not document.is_labelled:
         return {}
-    # A window past the end of the text asks about nothing, and still holds the spans.
-    stretches = document.reviewed or ((len(document.text), len(document.text) + 1),)
-    touched = [overlapping(stretches, span) for span in document.spans]
-    spans: list[dict[Hashable, Span]] = [{} for _ in stretches]
-    links: list[list[Link]] = [[] for _ in stretches]
-    for index, span in enumerate(document.spans):
-        for window in touched[index] or [0]:
-            spans[window][index] = span
-    for link in document.relations:
-        for window in {*touched[link.head], *touched[link.tail]} or [0]:
-            spans[window] |= {end: document.spans[end] for end in (link.head, link.tail)}
-            links[window].append((link.head, link.tail, link.label, None))
+    answers = _Answers(document)
+    answers.add_stretches(document.reviewed, "window")
+    answers.add_stretches(document.tagged, "entities")
+    answers.add_checked_pairs()
+    if answers.loose_spans or answers.loose_links:
+        # A window past the end of the text asks about nothing, and still holds labels.
+        window = document.reviewed[0] if document.reviewed else (len(document.text), len(document.text) + 1)
+        links = [link for link in document.relations if link in answers.loose_links]
+        answers.add(Ask(document.id, window), sorted(answers.loose_spans), links)
     base = Document(document.id, document.text)
-    return {
-        stretch: assemble(base, spans[window], links[window], Notes(), "")
-        for window, stretch in enumerate(stretches)
-    }
+    return {ask: assemble(base, spans, links, Notes(), "") for ask, (spans, links) in answers.held.items()}
 
 
 def annotation_result(document: Document, field: TextField) -> Result:

@@ -95,8 +95,11 @@ def _sentence(document: Document, spans: Sequence[Span], notes: Notes) -> str:
 
 
 def write(documents: Iterable[Document], notes: Notes) -> Iterator[str]:
-    for document in known_text(documents, notes, unlabelled=False):
+    def entities(document: Document) -> Document:
         notes.add("relations, left out", f"document {document.id}", len(document.relations))
+        return document.entities_only()
+
+    for document in known_text(map(entities, documents), notes, unlabelled=False):
         yield _sentence(document, document.spans, notes)
 
 

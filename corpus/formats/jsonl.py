@@ -36,6 +36,8 @@ def to_json(document: Document) -> Record:
         record["tagged"] = [list(stretch) for stretch in document.tagged]
     if document.checked_pairs:
         record["checked_pairs"] = [[list(first), list(second)] for first, second in document.checked_pairs]
+    if document.held_out:
+        record["held_out"] = [list(stretch) for stretch in document.held_out]
     if document.by_name:
         record["by_name"] = True
     return record
@@ -102,6 +104,7 @@ def from_json(record: Record, default_id: str = "") -> Document:
         take(record, "by_name", bool, False),
         take_tagged(record),
         take_checked_pairs(record),
+        tuple(_stretch(stretch, "held_out") for stretch in take(record, "held_out", list, [])),
     )
 
 

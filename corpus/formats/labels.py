@@ -4,7 +4,7 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
-from spanloop.corpus.document import Document, Relation, Span, Stretch, join_stretches
+from spanloop.corpus.document import Document, Relation, Span, Stretch, join_stretches, pair_of
 from spanloop.corpus.formats.files import Record
 from spanloop.corpus.formats.notes import Notes
 
@@ -84,7 +84,7 @@ def overlapping(stretches: Sequence[Stretch], span: Span) -> range:
     return range(first, bisect_left(stretches, (span.end,)))
 
 
-def _cut(document: Document, stretches: Sequence[Stretch]) -> list[Document]:
+def cut(document: Document, stretches: Sequence[Stretch]) -> list[Document]:
     """A fully reviewed document for each stretch, with the labels that lie wholly within it."""
     spans: list[dict[Hashable, Span]] = [{} for _ in stretches]
     links: list[list[Link]] = [[] for _ in stretches]
@@ -105,14 +105,25 @@ def _cut(document: Document, stretches: Sequence[Stretch]) -> list[Document]:
     ]
 
 
+def note_unsaid(document: Document, notes: Notes) -> None:
+    """Count what only spanloop's own format and Label Studio's can say."""
+    where, spans, kept_by = f"document {document.id}", document.spans, "(jsonl and label-studio keep it)"
+    linked = {pair_of(spans[link.head].stretch, spans[link.tail].stretch) for link in document.relations}
+    rejected = len(set(document.checked_pairs) - linked)
+    notes.add(f"checks for entities alone, left out {kept_by}", where, len(document.tagged))
+    notes.add(f"verdicts that a pair is unrelated, left out {kept_by}", where, rejected)
+    notes.add(f"held-out sentences, written without their mark {kept_by}", where, len(document.held_out))
+
+
 def known_text(documents: Iterable[Document], notes: Notes, *, unlabelled: bool) -> Iterator[Document]:
     """Documents for a format in which no label means no entity.
 
     A partly reviewed document becomes one for each reviewed stretch, widened to hold the spans that
     cross its edge. `unlabelled` says whether the format can hold a text that has no labels at all.
     """
-    for document in documents:
+    for document in map(Document.settled, documents):
         where = f"document {document.id}"
+        note_unsaid(document, notes)
         if document.is_fully_reviewed or (unlabelled and not document.is_labelled):
             yield document
         elif not document.is_labelled:
@@ -122,13 +133,13 @@ def known_text(documents: Iterable[Document], notes: Notes, *, unlabelled: bool)
             yield document
         else:
             crossing = (span.stretch for span in document.spans if document.touches_reviewed(*span.stretch))
-            pieces = _cut(document, join_stretches([*document.reviewed, *crossing]))
+            pieces = cut(document, join_stretches([*document.reviewed, *crossing]))
             notes.add("partly reviewed documents, cut down to their reviewed stretches", where)
             spans = len(document.spans) - sum(len(piece.spans) for piece in pieces)
             notes.add("spans outside reviewed text, left out", where, spans)
             relations = len(document.relations) - sum(len(piece.relations) for piece in pieces)
             notes.add("relations that leave a reviewed stretch, left out", where, relations)
-            yield from pieces
+            yield from pieces or [Document(document.id, document.text)] * unlabelled
 
 
 def note_by_name(document: Document, notes: Notes) -> None:

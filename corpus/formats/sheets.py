@@ -8,7 +8,16 @@ from spanloop.corpus.errors import DocumentError
 from spanloop.corpus.formats.cmeie import NamedTriple, named_triples, place_triples
 from spanloop.corpus.formats.files import FormatError, InputFile, take
 from spanloop.corpus.formats.jsonl import take_source
-from spanloop.corpus.formats.labels import UNTYPED, Link, align, assemble, marks, unlinked_spans, whole
+from spanloop.corpus.formats.labels import (
+    UNTYPED,
+    Link,
+    align,
+    assemble,
+    marks,
+    note_unsaid,
+    unlinked_spans,
+    whole,
+)
 from spanloop.corpus.formats.notes import Notes
 from spanloop.corpus.formats.tables import csv_lines, find_header, heading, table_rows
 
@@ -119,7 +128,8 @@ def read(file: InputFile) -> Iterator[Document]:
 
 def _rows(documents: Iterable[Document], notes: Notes) -> Iterator[Sequence[object]]:
     yield _COLUMNS
-    for document in documents:
+    for document in map(Document.settled, documents):
+        note_unsaid(document, notes)
         where, unlinked = f"document {document.id}", unlinked_spans(document)
         notes.add("spans in no relation, left out", where, unlinked)
         if not document.relations:

@@ -57,8 +57,8 @@ def test_a_newer_format_is_refused(state):
         (state.folder / "terms.sqlite", lambda: TermStore(state.folder)),
     ):
         with closing(sqlite3.connect(path)) as database:
-            database.execute("PRAGMA user_version = 2")
-        with pytest.raises(SpanloopError, match="has format 2"):
+            database.execute("PRAGMA user_version = 99")
+        with pytest.raises(SpanloopError, match="has format 99"):
             open_it()
 
     manifest = state.model_path(state.status().model.version) / "spanloop.json"
