@@ -1,16 +1,19 @@
-"""The routes of Label Studio's ML backend protocol."""
+"""The web application: Label Studio's ML backend protocol, with the pages and the metrics beside it."""
 
 import json
 import re
 from datetime import datetime
 from typing import Annotated, Any, TypeVar
 
-from flask import Flask, Response, jsonify, request
+from flask import Flask, Response, jsonify, request, url_for
 from pydantic import BaseModel, Field, ValidationError
 from werkzeug.exceptions import BadRequest, HTTPException
 
 from spanloop.backend.failures import explain
 from spanloop.backend.guard import check_caller
+from spanloop.backend.metrics import metrics
+from spanloop.backend.pages.layout import error_page, is_browser, protect
+from spanloop.backend.pages.routes import pages
 from spanloop.backend.service import Service
 from spanloop.backend.settings import describe
 from spanloop.backend.state import PROJECT_UID, project_uid
@@ -79,7 +82,7 @@ def _body(kind: type[Body]) -> Body:
 
 
 def _refusal(code: int, cause: str) -> Response:
-    response = jsonify(error=cause)
+    response = error_page(code, cause) if is_browser() else jsonify(error=cause)
     # Label Studio shows a user only the status line, as HTML, so the cause goes there in plain ASCII.
     response.status = f"{code} {re.sub(r'[^ -~]|[<>&]', '?', cause)[:400]}"
     return response
@@ -89,7 +92,9 @@ def create_app(service: Service) -> Flask:
     app = Flask(__name__, static_folder=None)
     app.config["MAX_CONTENT_LENGTH"] = MAX_REQUEST_BYTES
     app.before_request(lambda: check_caller(service.settings, service.webhook_secret))
+    app.after_request(protect)
     app.register_blueprint(downloads(service.settings))
+    app.register_blueprint(pages(service))
 
     @app.errorhandler(HTTPException)
     def refuse(error: HTTPException) -> Response:
@@ -101,10 +106,21 @@ def create_app(service: Service) -> Flask:
     def fail(error: Exception) -> Response:
         return _refusal(400 if isinstance(error, SpanloopError) else 500, explain(error, request.path))
 
-    @app.get("/")
     @app.get("/health")
     def health() -> Response:
         return jsonify(status="UP", model_class="spanloop")
+
+    @app.get("/")
+    def home() -> Response:
+        return (
+            Response(status=302, headers={"Location": url_for("pages.projects")})
+            if is_browser()
+            else health()
+        )
+
+    @app.get("/metrics")
+    def serve_metrics() -> Response:
+        return metrics(service.settings.data_dir)
 
     @app.post("/setup")
     def setup() -> Response:

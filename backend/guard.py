@@ -26,6 +26,12 @@ def _same(given: str | None, expected: str | None) -> bool:
     return bool(given and expected and compare_digest(ascii(given), ascii(expected)))
 
 
+def check_form() -> None:
+    """A browser sends its login with any site's form, so a change must show that it comes from our pages."""
+    if request.origin is None and request.headers.get("Sec-Fetch-Site") != "same-origin":
+        raise Forbidden("Changes are taken only from the backend's own pages. Scripts can use its commands.")
+
+
 def check_caller(settings: Settings, webhook_secret: str | None) -> None:
     if request.origin is not None and request.origin.partition("://")[2] != request.host:
         raise Forbidden("Requests from other sites are refused.")

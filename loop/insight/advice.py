@@ -71,7 +71,8 @@ def _rise(ages: Floats | float, fading: Floats) -> Floats:
 
 def forecast(points: Sequence[Point], horizon: int = HORIZON) -> Gain | None:
     """The gain from `horizon` more tasks, or None if the curve is too short to say."""
-    points = [point for point in points if point.tasks > 0]
+    # Rounds from before tasks were deleted say nothing of the labels that are left.
+    points = [point for point in points if 0 < point.tasks <= points[-1].tasks]
     if not points or points[-1].tasks < _LEAST_GROWTH * min(point.tasks for point in points):
         return None
     ages, scores, errors = _binned(points)
