@@ -37,10 +37,11 @@ def _wordings(text: str) -> set[str]:
 
 
 def _find(finder: AhoCorasick, text: str) -> list[tuple[int, Stretch]]:
-    """Each wording that the text has, by its index, and where."""
+    """Each wording that the text has, by its index, and where: with the punctuation that follows it."""
     matches = finder.find_matches_as_indexes(_letters(text), overlapping=True)
     offsets = [letter.start() for letter in _LETTER.finditer(fold(text))] if matches else []
-    return [(index, (offsets[start], offsets[end - 1] + 1)) for index, start, end in matches]
+    edges = [0, *offsets[1:], len(text)]
+    return [(index, (edges[start], edges[end])) for index, start, end in matches]
 
 
 class HeldOutText:

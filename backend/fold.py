@@ -41,10 +41,6 @@ class Folded:
         return task.ask(self.document.id, self.document.text)
 
 
-def asked_stretch(task: Task, text: str) -> Stretch:
-    return task.ask("", text).window
-
-
 def _links(document: Document) -> list[Link]:
     spans = document.spans
     return [(spans[link.head], spans[link.tail], link.label) for link in document.relations]

@@ -1,5 +1,6 @@
 """Where jobs run: on RQ when there is a Redis, else in a child process."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -47,6 +48,7 @@ def _yield_to_annotators() -> None:
 def _start_child() -> None:
     log_with_time()
     _yield_to_annotators()
+    gc.set_threshold(200_000)  # Importing torch makes a million lasting objects, none of them garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the server, which ends the child.
 
     def follow_parent() -> None:

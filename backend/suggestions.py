@@ -2,8 +2,8 @@
 
 import json
 import re
-import threading
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from spanloop.model import Extractor
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Projects share an encoder, and one prediction already uses every core.
-_inference = threading.Lock()
+# One prediction already uses every core, and torch keeps tens of megabytes for each thread that has run it.
+_inference = ThreadPoolExecutor(1, "inference")
 
 
 def store_suggestions(state: ProjectState, version: str, documents: Iterable[Document]) -> None:
@@ -59,6 +59,14 @@ def _extractor(path: Path, cache_dir: Path) -> "Extractor":
     from spanloop.model import load
 
     return load(path, cache_dir=cache_dir)
+
+
+def _run_model(
+    path: Path, cache_dir: Path, known: list[Document], schema: Schema, dictionary: Dictionary
+) -> list[Document]:
+    extractor = _extractor(path, cache_dir)
+    predicted = [schema.restrict(one) for one in extractor.predict(one.text for one in known)]
+    return suggest(known, predicted, dictionary, extractor)
 
 
 class Suggester:
@@ -120,10 +128,9 @@ class Suggester:
 
     def _predict(self, known: list[Document], schema: Schema, dictionary: Dictionary) -> list[Document]:
         if self._model and known:
-            with _inference, self._doing_without("its model"):
-                extractor = _extractor(self._state.model_path(self._model.version), self._state.vectors)
-                predicted = [schema.restrict(one) for one in extractor.predict(one.text for one in known)]
-                return suggest(known, predicted, dictionary, extractor)
+            with self._doing_without("its model"):
+                folders = self._state.model_path(self._model.version), self._state.vectors
+                return _inference.submit(_run_model, *folders, known, schema, dictionary).result()
             self._state.request("repair")
             self.give_up_model()
         return suggest(known, [None] * len(known), dictionary, None)

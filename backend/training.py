@@ -88,6 +88,13 @@ class Trainer:
             logger.error("Project %d: the model cannot be loaded: %s", self.state.project_id, error)
             return None
 
+    def _lineage(self, record: ModelRecord) -> Lineage | None:
+        with suppress(FileNotFoundError, ValueError):
+            return Lineage.model_validate_json(
+                (self.state.model_path(record.version) / _LINEAGE).read_bytes()
+            )
+        return None
+
     def train(self, snapshot: Snapshot, *, afresh: bool, progress: Progress) -> Candidate | None:
         """The next model with its verdict, or None if the latest has learned these very labels."""
         status, settings = self.status, self.options
@@ -97,10 +104,9 @@ class Trainer:
             # Stay with the encoder whose vectors are cached.
             settings = settings.model_copy(update={"encoder": status.history[-1].encoder})
             # What a refused model learned wrongly, an update of it or of its parent might learn again.
-            if previous and passed is status.history[-1] and not afresh:
-                with suppress(FileNotFoundError, ValueError):
-                    lineage = (self.state.model_path(status.history[-1].version) / _LINEAGE).read_bytes()
-                    earlier = Learned(previous, Lineage.model_validate_json(lineage))
+            lineage = None if afresh or status.history[-1].refused else self._lineage(status.history[-1])
+            if previous and lineage:
+                earlier = Learned(previous, lineage)
         learned = retrain(
             list(snapshot.pool.values()),
             self.schema,
@@ -139,9 +145,16 @@ class Trainer:
         return Candidate(learned, record)
 
     def _rescore(self, incumbent: "Extractor | None", held_out: Sequence[Document]) -> list[Document]:
-        """Score the model in service on the set as it now stands. One with other labels is no rival."""
+        """Score the model in service on the set as it now stands.
+
+        It is no rival if it has other labels, or learned texts that an import has since marked as held out.
+        """
         serving = self.status.model
         if not (incumbent and serving and held_out and incumbent.schema == self.schema):
+            return []
+        if (lineage := self._lineage(serving)) and any(
+            digest(one.text) in lineage.labels for one in held_out
+        ):
             return []
         predicted = incumbent.predict(document.text for document in held_out)
         serving.held_out = score_held_out(held_out, predicted)

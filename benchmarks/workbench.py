@@ -152,24 +152,18 @@ class Project:
         return status
 
     def settled(self) -> dict[str, Any]:
-        wait_for(lambda: self.status()["job"] == "none", "the jobs to end", pause=1)
+        wait_for(lambda: self.status()["job"] == "none", "the jobs to end", pause=2)
         return self.status()
 
     def wait_for_queue(self, before: Mapping[str, Any] | None = None) -> None:
-        """Until a newer model than in the status `before` has ranked the queue."""
-        old, rounds, look = before and before["model"], before["rounds"] if before else 0, time.monotonic()
+        """Until there has been a training, and then a new queue, since the status `before`."""
+        rounds, trainings = (before["rounds"], len(before["models"])) if before else (0, 0)
 
-        def is_trained() -> bool:
-            # `spanloop status` takes time from the round, so it runs only now and then, to notice a failure.
-            nonlocal look
-            if time.monotonic() > look + 30:
-                look = time.monotonic()
-                self.status()
-            version = self.call("/setup")["model_version"]
-            return "dictionary" not in version and not (old and version.startswith(old))
+        def is_queued() -> bool:
+            status = self.status()
+            return bool(status["rounds"] > rounds and len(status["models"]) > trainings)
 
-        wait_for(is_trained, "a new model")
-        wait_for(lambda: self.status()["rounds"] > rounds, "a new queue")
+        wait_for(is_queued, "a new queue", pause=0.5)
 
     def body(self, route: str, tasks: Iterable[Mapping[str, Any]] = ()) -> dict[str, Any] | None:
         """What Label Studio sends to a route."""
@@ -199,7 +193,8 @@ class Project:
     def queued_windows(self, count: int) -> list[dict[str, Any]]:
         query = {"project": self.id, "page_size": count, "query": json.dumps({"ordering": ["-tasks:id"]})}
         tasks = self.api("GET", "/tasks/", params=query)["tasks"]
-        waiting = (task for task in tasks if "window_start" in task["data"] and not task["total_annotations"])
+        asked = (task for task in tasks if task["data"].get("ask", "blind") != "blind")
+        waiting = (task for task in asked if not task["total_annotations"])
         return [{"id": task["id"], "data": task["data"]} for task in waiting]
 
 

@@ -17,6 +17,7 @@ from spanloop.dictionary.entries import TermError, clean_term
 from spanloop.dictionary.files import COLUMNS, Labels, read_terms
 
 if TYPE_CHECKING:
+    from spanloop.backend.state import ProjectState
     from spanloop.backend.terms import Group, TermStore
 
 _SHEET_ROWS = 2**20
@@ -29,13 +30,18 @@ _origin_option = click.option(
 )
 
 
-def _open(project_id: int, data_dir: Path | None) -> tuple["TermStore", Labels]:
+def open_project(project_id: int, data_dir: Path | None) -> tuple["ProjectState", "TermStore"]:
     from spanloop.backend.settings import load_settings
     from spanloop.backend.state import ProjectState
     from spanloop.backend.terms import TermStore
 
     state = ProjectState.find(load_settings(data_dir=data_dir).data_dir, project_id)
-    return TermStore(state.folder), Labels(state.config().schema.entities)
+    return state, TermStore(state.folder)
+
+
+def _open(project_id: int, data_dir: Path | None) -> tuple["TermStore", Labels]:
+    state, store = open_project(project_id, data_dir)
+    return store, Labels(state.config().schema.entities)
 
 
 def print_row(*cells: object) -> None:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from rdflib import Graph
 
 TRIPLE_COLUMNS = ("head", "head_type", "relation", "tail", "tail_type")
-_COLUMNS = (*TRIPLE_COLUMNS, "new", "mentions", "conflicts", "sentence", "evidence", "conflicting")
+SUMMARY_COLUMNS = (*TRIPLE_COLUMNS, "new", "mentions", "conflicts")
 # Excel's limit is 32,767 UTF-16 units, and a character may take two.
 _CELL = 16_000
 VOCABULARY = "urn:spanloop:vocabulary:"
@@ -28,8 +28,9 @@ class FactFormat(NamedTuple):
     media_type: str
 
 
-def _triple(fact: VettedFact) -> tuple[str, ...]:
-    return fact.head, fact.head_type, fact.label, fact.tail, fact.tail_type
+def summary(fact: VettedFact) -> tuple[str | int, ...]:
+    """The cells of `SUMMARY_COLUMNS`."""
+    return *fact.row, {True: "yes", False: "no", None: ""}[fact.is_new], fact.mentions, len(fact.conflicts)
 
 
 def describe(item: Evidence | Conflict) -> str:
@@ -57,15 +58,10 @@ def _cell(items: Sequence[Evidence | Conflict]) -> str:
 
 def _write_csv(facts: Iterable[VettedFact]) -> Iterator[str]:
     rows = (
-        (
-            *_triple(fact),
-            {True: "yes", False: "no", None: ""}[fact.is_new],
-            *(fact.mentions, len(fact.conflicts)),
-            *(fact.evidence[0].sentence[:_CELL], _cell(fact.evidence), _cell(fact.conflicts)),
-        )
+        (*summary(fact), fact.evidence[0].sentence[:_CELL], _cell(fact.evidence), _cell(fact.conflicts))
         for fact in facts
     )
-    return csv_lines(chain([_COLUMNS], rows))
+    return csv_lines(chain([(*SUMMARY_COLUMNS, "sentence", "evidence", "conflicting")], rows))
 
 
 def _as_json(evidence: Evidence) -> dict[str, Any]:
@@ -78,7 +74,7 @@ def _write_jsonl(facts: Iterable[VettedFact]) -> Iterator[str]:
             {"kind": c.kind, "relation": c.label or None, **_as_json(c.evidence)} for c in fact.conflicts
         ]
         yield json_line(
-            dict(zip(TRIPLE_COLUMNS, _triple(fact), strict=True))
+            dict(zip(TRIPLE_COLUMNS, fact.row, strict=True))
             | {"new": fact.is_new, "mentions": fact.mentions}
             | {"evidence": list(map(_as_json, fact.evidence)), "conflicts": conflicts}
         )

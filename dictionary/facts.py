@@ -32,6 +32,10 @@ class Fact:
     def key(self) -> Names:
         return name_key(self.head), self.label, name_key(self.tail)
 
+    @property
+    def row(self) -> tuple[str, str, str, str, str]:
+        return self.head, self.head_type, self.label, self.tail, self.tail_type
+
 
 def names_of(document: Document, link: Relation) -> Names:
     head, tail = document.spans[link.head], document.spans[link.tail]

@@ -76,19 +76,19 @@ class Run:
     def _frozen(self, indices: Sequence[int]) -> list[Tensor]:
         return [self.spool[index] for index in indices]
 
-    def _trainer(self, network: Network, upper: Tuning | None = None) -> Trainer:
-        def loss(indices: Sequence[int]) -> Tensor:
-            vectors = upper.forward(indices) if upper else pad_vectors(self._frozen(indices))
-            examples = [self.lessons.examples[index] for index in indices]
-            # Without its hints now and then, the network also learns to find names that it has never seen.
-            hinted = (self.generator.random(len(examples)) >= HINT_DROPOUT).tolist()
-            answers = make_answers([example.targets for example in examples if example.targets])
-            return total_loss(network, vectors, make_batch(examples, network.relations, hinted), answers)
+    def loss(self, network: Network, indices: Sequence[int], upper: Tuning | None = None) -> Tensor:
+        vectors = upper.forward(indices) if upper else pad_vectors(self._frozen(indices))
+        examples = [self.lessons.examples[index] for index in indices]
+        # Without its hints now and then, the network also learns to find names that it has never seen.
+        hinted = (self.generator.random(len(examples)) >= HINT_DROPOUT).tolist()
+        answers = make_answers([example.targets for example in examples if example.targets])
+        return total_loss(network, vectors, make_batch(examples, network.relations, hinted), answers)
 
+    def _trainer(self, network: Network, upper: Tuning | None = None) -> Trainer:
         rate = HEAD_RATE_WHILE_TUNING if upper else HEAD_RATE
         return Trainer(
             network,
-            loss,
+            partial(self.loss, network, upper=upper),
             self.lessons.lengths,
             self.generator,
             rate=rate * WIDEST / network.width,  # narrow layers need larger steps

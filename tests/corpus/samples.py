@@ -1,5 +1,7 @@
 """Documents for tests of formats: one by hand, and random ones with awkward characters."""
 
+from dataclasses import replace
+
 from hypothesis import strategies as st
 
 from spanloop.corpus import Document, Relation, Span
@@ -27,6 +29,22 @@ def documents(draw, *, partial=False):
     return Document(draw(_IDS), text, tuple(spans), tuple(relations), tuple(reviewed))
 
 
+@st.composite
+def narrowly_asked(draw):
+    """Partly known from narrow questions, and partly held out."""
+    document = draw(documents(partial=True))
+    ends = st.lists(st.integers(0, len(document.text)), min_size=2, max_size=2, unique=True)
+    stretch = ends.map(sorted).map(tuple)
+    end = st.sampled_from([span.stretch for span in document.spans] or [(0, 1)]) | stretch
+    pairs = st.tuples(end, end).filter(lambda pair: pair[0] != pair[1])
+    return replace(
+        document,
+        tagged=tuple(draw(st.lists(stretch, max_size=2))),
+        checked_pairs=tuple(draw(st.lists(pairs, max_size=6))),
+        held_out=tuple(draw(st.lists(stretch, max_size=1))),
+    ).settled()
+
+
 def triples(document):
     spans = document.spans
     return {(spans[one.head].key, one.label, spans[one.tail].key) for one in document.relations}
@@ -41,4 +59,7 @@ def content(document):
         triples(document),
         document.reviewed,
         document.by_name,
+        document.tagged,
+        document.checked_pairs,
+        document.held_out,
     )

@@ -13,7 +13,7 @@ from spanloop.corpus import Document, Relation, Span
 from spanloop.corpus.formats import WRITERS, Notes, brat, read_documents
 from spanloop.corpus.formats.labels import known_text
 from spanloop.corpus.formats.role_tags import from_role_spans, role_spans
-from tests.corpus.samples import SPANS, TEXT, WHOLE, content, documents, triples
+from tests.corpus.samples import SPANS, TEXT, WHOLE, content, documents, narrowly_asked, triples
 
 
 def round_trip(originals, format, notes=None):
@@ -64,8 +64,25 @@ def test_unknown_text_is_never_written_as_having_no_entities(format):
     assert [one.text for one in found if one.reviewed] == ["糖尿病引发肾病，"]
     assert [span.stretch for span in found[0].spans] == [(0, 3), (5, 7)]
     assert notes.counts["spans outside reviewed text, left out"] == 1
-    lost = "relations" if format == "conll" else "relations that leave a reviewed stretch"
-    assert notes.counts[f"{lost}, left out"] >= 1
+    lost, count = ("relations", 2) if format == "conll" else ("relations that leave a reviewed stretch", 1)
+    assert notes.counts[f"{lost}, left out"] == count
+
+
+@pytest.mark.parametrize("format", ["cmeie", "doccano", "brat", "spert", "conll", "role-tags", "csv"])
+def test_narrow_answers_become_no_false_negatives_and_their_loss_is_counted(format):
+    rejected = (WHOLE.spans[1].stretch, WHOLE.spans[2].stretch)
+    tagged = replace(WHOLE, relations=(), reviewed=(), tagged=WHOLE.reviewed, checked_pairs=(rejected,))
+    notes = Notes()
+    found = round_trip([tagged, replace(WHOLE, id="18", held_out=WHOLE.reviewed)], format, notes)
+    assert [bool(one.spans) for one in found if one.reviewed] == [True] * (2 if format == "conll" else 1)
+    said = "\n".join(notes.lines())
+    assert "held-out sentences" in said
+    assert ("entities alone" in said) == ("unrelated" in said) == (format != "conll")
+
+
+@given(narrowly_asked())
+def test_jsonl_keeps_narrow_answers_and_held_out_marks(document):
+    assert round_trip([document], "jsonl", Notes()) == [document]
 
 
 @given(documents(partial=True))

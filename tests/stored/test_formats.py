@@ -8,7 +8,9 @@ import json
 import sqlite3
 import tarfile
 from contextlib import closing
+from datetime import UTC, datetime
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -49,6 +51,21 @@ def test_a_data_folder_of_format_1_opens_whole(state):
     assert {one.name(span) for one in suggested for span in one.spans if span.source == "dictionary"} >= {
         "复查"
     }
+
+
+def test_a_mirror_of_format_1_is_read_again_once_for_its_annotators_and_timings(state):
+    with Mirror(state.mirror_path) as mirror:
+        tasks = [
+            task.model_copy(update={"project": 1}, deep=True) for group in mirror.groups() for task in group
+        ]
+        tasks[0].annotations[0].lead_time = 7.5
+        studio = Mock(
+            **{"census.return_value": (len(tasks), datetime.now(UTC)), "task_pages.return_value": [tasks]}
+        )
+        mirror.sync(studio, 1)
+        mirror.sync(studio, 1)
+        assert [bool(call.kwargs) for call in studio.task_pages.call_args_list] == [False, True]
+        assert [task for group in mirror.groups() for task in group] == tasks
 
 
 def test_a_newer_format_is_refused(state):

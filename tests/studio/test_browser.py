@@ -2,9 +2,11 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from examples.local_studio import USER
+from spanloop.backend.tasks import Annotation
 from tests import clinic
 from tests.studio.harness import window_of
 
@@ -68,6 +70,62 @@ def submit(page):
     with page.expect_response(lambda response: "next_task" in response.url) as served:
         page.get_by_role("button", name="Submit current annotation").click()
     return served.value.json()
+
+
+@pytest.mark.thorough
+def test_each_kind_of_question(site, backend, page):
+    gold = {document.text: document for document in clinic.sentences(60)}
+    documents = list(gold.values())
+    main, experts = site.new_project(documents[30:], labelled=documents[:30]), site.new_project()
+    options = {"companion": experts, "top_k": 8, "blind_share": 0.5, "retrain_every": 100}
+    backend_id = backend.start().connect(main, **options, asks="entities")
+    backend.settled(main)
+    log_in(page, site)
+
+    def answer(task, kind, hint, *keys):
+        """Press the keys and Ctrl+Enter. Returns the next task."""
+        assert task["data"]["ask"] == kind
+        expect(page.locator(".lsf-richtext__container")).to_have_text(task["data"]["body"])
+        expect(page.get_by_text(hint)).to_be_visible()
+        expect(page.locator(".htx-highlight")).to_have_count(0 if kind == "blind" else 2)
+        page.screenshot(path=backend.folder / f"{kind}.png")
+        with page.expect_response(lambda response: "next_task" in response.url) as served:
+            for key in (*keys, "Control+Enter"):
+                page.keyboard.press(key)
+        return served.value.json()
+
+    def switch_to(asks):
+        form = {
+            "project": main,
+            "url": backend.url,
+            "extra_params": {**options, "asks": asks, "blind_share": 0},
+        }
+        site.call("PATCH", f"ml/{backend_id}", form)
+        backend.settled(main)
+
+    tagged = label_all_tasks(page, site, main)
+    answer(answer(tagged, "entities", "Mark the entities"), "blind", "No suggestions this time")
+
+    switch_to("relations")
+    unlinked = label_all_tasks(page, site, experts)
+    switch_to("confirm")
+    accepted = answer(unlinked, "relations", "Link the marked entities")
+    page.on("dialog", lambda dialog: dialog.accept())
+    rejected = answer(accepted, "confirm", "Does the text say this?")
+    answer(rejected, "confirm", "Does the text say this?", "Control+Backspace")
+
+    exported = backend.export(main)
+    tagged_text, unlinked_text, accepted_text, rejected_text = (
+        exported[task["data"]["body"]] for task in (tagged, unlinked, accepted, rejected)
+    )
+    assert tagged_text.spans == gold[tagged_text.text].spans
+    assert clinic.triples(accepted_text) == clinic.triples(gold[accepted_text.text])
+    for document in unlinked_text, rejected_text:
+        assert document.is_pair_decided(*(span.stretch for span in gold[document.text].spans))
+        assert not document.relations
+    for project_id, task in (main, tagged), (experts, accepted):
+        (annotation,) = next(one for one in site.tasks(project_id) if one["id"] == task["id"])["annotations"]
+        assert Annotation.model_validate(annotation).accepted is True and annotation["lead_time"] > 0
 
 
 def test_connect_label_retrain_correct_and_export(site, backend, page):

@@ -64,7 +64,11 @@ class Running:
         status = self.settled()
         assert status.model.annotations == annotations
         tasks = self.site.tasks(self.id)
-        windows = Counter((task["data"]["source_task"], window_of(task)) for task in tasks if window_of(task))
+        windows = Counter(
+            (task["data"]["source_task"], task["data"]["ask"], window_of(task))
+            for task in tasks
+            if window_of(task)
+        )
         assert set(windows.values()) == {1}
         assert sum(task["data"].get("ask") == "stop" for task in tasks) == 1
         served = self.site.next_task(self.id)

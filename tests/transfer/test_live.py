@@ -104,6 +104,33 @@ def test_every_label_arrives_and_a_second_import_adds_nothing(studio, loses_anno
     assert list(map(content, export())) == list(map(content, MIXED))
 
 
+@pytest.mark.parametrize("loses_annotations", [False, True])
+def test_narrow_answers_and_held_out_marks_arrive_even_on_texts_that_are_there(studio, loses_annotations):
+    studio.loses_annotations = loses_annotations
+    whole = [((0, len(one.text)),) for one in GOLD]
+    pair = tuple(span.stretch for span in GOLD[1].spans)
+    documents = [
+        replace(GOLD[0], id="1", held_out=whole[0]),
+        replace(GOLD[1], reviewed=((0, 3),), tagged=((0, 9),), checked_pairs=(pair, ((4, 6), pair[0]))),
+        replace(GOLD[2], relations=(), reviewed=(), tagged=whole[2]),
+        replace(GOLD[3], held_out=whole[3]),
+    ]
+    studio.add({"body": GOLD[0].text})
+    assert "3 added, 1 already there, 4 with" in bring(documents)
+    before = json.dumps(studio.tasks)
+    bring(documents)
+    assert json.dumps(studio.tasks) == before
+    assert list(map(content, export())) == list(map(content, documents))
+
+
+def test_an_import_does_not_overrule_a_rejected_relation(studio, caplog):
+    pair = tuple(span.stretch for span in GOLD[0].spans)
+    rejected = Document(GOLD[0].id, GOLD[0].text, checked_pairs=(pair,))
+    bring([rejected])
+    bring([replace(GOLD[0], reviewed=())])
+    assert export() == [rejected] and "labels otherwise" in caplog.text
+
+
 def test_labels_that_never_arrive_are_an_error(studio):
     studio.loses_annotations = studio.refuses_annotations = True
     assert "5 tasks or annotations did not arrive" in bring(GOLD, fails=True)

@@ -15,7 +15,7 @@ from spanloop.cli.reading import ALL_READERS
 from spanloop.corpus import Span
 from spanloop.corpus.formats import FormatError, InputFile, Notes, read_documents
 from tests.clinic import CONFIG, link, region
-from tests.corpus.samples import WHOLE, content, documents, triples
+from tests.corpus.samples import WHOLE, content, documents, narrowly_asked, triples
 
 A, B, C = region("a", 0, 1, "x"), region("b", 1, 2, "x"), region("c", 2, 3, "x")
 
@@ -37,7 +37,7 @@ def quoting(text, start, end, to_name):
     return region(f"{to_name}{start}", start, end, "x") | {"value": value, "to_name": to_name}
 
 
-@given(st.lists(documents(partial=True) | documents(), max_size=3), st.booleans())
+@given(st.lists(documents(partial=True) | documents() | narrowly_asked(), max_size=3), st.booleans())
 def test_a_round_trip_loses_nothing(originals, by_name):
     originals = [replace(one, by_name=by_name) for one in originals]
     notes = Notes()
