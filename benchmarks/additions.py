@@ -1,4 +1,4 @@
-"""What each part of the default contributes to one batch, on a validation cut of cmeie-disease's training file.
+"""What each part of the default adds to one batch, on a validation cut of cmeie-disease's training file.
 
     python -m benchmarks.additions DATA --out RESULTS [--cache-dir FOLDER] [ARM]...
 

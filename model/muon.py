@@ -5,6 +5,7 @@ under Adam. torch.optim.Muon always works in bfloat16, which most CPUs only emul
 """
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import torch
 from torch import Tensor, nn
@@ -13,6 +14,27 @@ from spanloop.model.device import hardware
 
 _MOMENTUM = 0.9
 STEPS = 5
+_LINEAR, _CUBIC, _QUINTIC = 3.4445, -4.775, 2.0315
+
+
+def _by_products(wide: Tensor) -> Tensor:
+    for _ in range(STEPS):
+        gram = wide @ wide.T
+        wide = torch.addmm(
+            wide, torch.addmm(gram, gram, gram, beta=_CUBIC, alpha=_QUINTIC), wide, beta=_LINEAR
+        )
+    return wide
+
+
+def _by_eigenvalues(wide: Tensor) -> Tensor:
+    """The same steps, taken on the squared singular values alone. In float32 that halves a CPU's work."""
+    squares, axes = torch.linalg.eigh(wide @ wide.T)
+    gains = torch.ones_like(squares)
+    for _ in range(STEPS):
+        now = squares.clamp(min=0) * gains**2
+        gains *= _LINEAR + _CUBIC * now + _QUINTIC * now**2
+    result: Tensor = (axes * gains) @ axes.T @ wide
+    return result
 
 
 def orthogonalise(matrix: Tensor) -> Tensor:
@@ -20,10 +42,12 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     tall = matrix.shape[0] > matrix.shape[1]
     wide = matrix.T if tall else matrix
     wide = (wide / (wide.norm() + 1e-7)).to(hardware().dtype).contiguous()
-    for _ in range(STEPS):
-        gram = wide @ wide.T
-        wide = torch.addmm(wide, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), wide, beta=3.4445)
-    return wide.T if tall else wide
+    result = None
+    if wide.dtype == torch.float32 and wide.is_cpu:
+        with suppress(torch.linalg.LinAlgError):  # LAPACK may give up on a matrix of low rank
+            result = _by_eigenvalues(wide)
+    result = _by_products(wide) if result is None else result
+    return result.T if tall else result
 
 
 class Muon(torch.optim.Optimizer):

@@ -1,7 +1,8 @@
 import numpy as np
+import pytest
 import torch
 
-from spanloop.model.muon import orthogonalise
+from spanloop.model.muon import _by_eigenvalues, _by_products, orthogonalise
 from spanloop.model.trainer import Plan, Trainer
 
 
@@ -27,3 +28,11 @@ def test_orthogonalising_keeps_the_singular_vectors_and_evens_their_values():
     torch.testing.assert_close(
         left.T @ orthogonalise(matrix).float() @ right.T, torch.eye(16), atol=0.35, rtol=0
     )
+
+
+@pytest.mark.parametrize("rank", [0, 1, 5, 48])
+def test_both_ways_to_orthogonalise_agree(rank):
+    generator = torch.Generator().manual_seed(rank)
+    matrix = torch.randn(48, rank, generator=generator) @ torch.randn(rank, 120, generator=generator)
+    matrix /= matrix.norm() + 1e-7
+    torch.testing.assert_close(_by_eigenvalues(matrix), _by_products(matrix), atol=1e-3, rtol=0)
