@@ -77,7 +77,7 @@ def agreements(versions: Iterable[Mapping[str, Document]]) -> list[Agreement]:
                     tally.update((claim.is_link, column) for claim in claims)
     found = []
     for names, tally in sorted(tallies.items()):
-        spans, triples = (Score(*(tally[link, column] for column in range(3))) for link in (False, True))
+        spans, triples = (Score(tally[link, 0], tally[link, 1], tally[link, 2]) for link in (False, True))
         found.append(Agreement(*names, tally["texts"], spans, triples))
     return found
 

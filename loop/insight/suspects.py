@@ -17,13 +17,14 @@ from spanloop.loop.insight.witnesses import (
     DirectionWitness,
     Evidence,
     ModelWitness,
+    PairWitness,
 )
 
 Fault = Literal["wrong", "missing", "mislabelled", "boundary", "reversed", "misdirected"]
 
 # Log-odds against a label, from which it is worth a look: 4 to 1.
 _WORTH_A_LOOK = 1.39
-# The model has learned from the same labels that the dictionary and the directions count.
+# The model has learned from the same labels that the other witnesses count.
 _BESIDE_THE_MODEL = 0.5
 # Where a name ends is often a matter of taste, and all agree that the entity is there.
 _BOUNDARY = 0.5
@@ -89,9 +90,9 @@ def _suspects_in(document: Document, evidence: Iterable[Evidence]) -> Iterator[S
         if rivals:
             proposed = max(rivals, key=lambda claim: (faults[claim] != "misdirected", wanted[claim]))
             weaker, stronger = sorted((doubt, wanted.pop(proposed)))
-            fault, heard = faults[proposed], (*about[labelled], *about[proposed])
+            fault, on_both = faults[proposed], (*about[labelled], *about[proposed])
             strength = (stronger + weaker / 2) * (_BOUNDARY if fault == "boundary" else 1)
-            yield Suspect(document, fault, labelled, proposed, strength, heard)
+            yield Suspect(document, fault, labelled, proposed, strength, on_both)
         else:
             yield Suspect(document, "wrong", labelled, None, doubt, tuple(about[labelled]))
     for claim, weight in wanted.items():
@@ -119,15 +120,18 @@ def find_suspects(
     on `held_out` documents: mending just what the model disputes would flatter its score.
     """
     people = AnnotatorWitness(versions or {})
-    witnesses = (
-        ModelWitness(documents, opinions or {}),
+    model = ModelWitness(documents, opinions or {})
+    others = (
         DictionaryWitness(documents, dictionary),
         DirectionWitness(documents),
+        PairWitness(documents),
         people,
     )
     found: list[Suspect] = []
     for document in documents:
-        found += _suspects_in(document, chain(*(witness.evidence(document) for witness in witnesses)))
+        heard = [one for witness in others for one in witness.evidence(document)]
+        raised = (one.claim for one in heard if one.source == "pairs")
+        found += _suspects_in(document, chain(model.evidence(document, raised), heard))
     for document in held_out:
         found += _suspects_in(document, people.evidence(document))
     return sorted((one for one in found if one.strength >= _WORTH_A_LOOK), key=lambda one: -one.strength)

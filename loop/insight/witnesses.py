@@ -1,17 +1,18 @@
 """The sources that speak for or against a label. Each gives log-odds, so that their evidence adds up."""
 
-from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from math import log, tanh
 from typing import Literal, NamedTuple
 
 from spanloop.corpus import Document
+from spanloop.corpus.document import Pair
 from spanloop.dictionary import Dictionary, fold, learn
 from spanloop.dictionary.entries import recurrence_precision
 from spanloop.loop.insight.claims import Claim, Verdicts, claims_of
 from spanloop.loop.insight.opinions import Opinion
 
-Source = Literal["model", "dictionary", "direction", "annotator"]
+Source = Literal["model", "dictionary", "direction", "pairs", "annotator"]
 
 # The most that one person, or a count of other labels, can weigh: odds of 20 to 1.
 _STRONGEST = 3.0
@@ -19,6 +20,8 @@ _STRONGEST = 3.0
 _SUREST_MODEL = 5.0
 # A user's list says what a word can be, and not that it is so in every sentence.
 _OWN_TERM = 0.85
+# Each entity is paired with so many of those that follow it, so that a long text costs no more for each.
+_NEIGHBOURS = 4
 
 
 class Evidence(NamedTuple):
@@ -55,8 +58,12 @@ class ModelWitness:
         misses = self._counts[claim.label, claim.is_link, not predicted, predicted]
         return hits / (hits + misses + 2)
 
-    def evidence(self, document: Document) -> Iterator[Evidence]:
-        for claim, chance in self._opinions.get(document.text, {}).items():
+    def evidence(self, document: Document, raised: Iterable[Claim] = ()) -> Iterator[Evidence]:
+        """`raised` are the claims of other witnesses. An opinion leaves out the links that it rules out."""
+        opinion = self._opinions.get(document.text, {})
+        seen = {claim.head for claim in opinion if not claim.is_link}
+        ruled_out = {claim: 0.0 for claim in raised if claim.is_link and seen.issuperset(claim.stretches)}
+        for claim, chance in (ruled_out | opinion).items():
             weight = _SUREST_MODEL * tanh(_logit(chance) / _SUREST_MODEL)
             weight *= self._trust(claim, predicted=chance > 0.5)
             share = "under 1%" if chance < 0.01 else "over 99%" if chance > 0.99 else f"{chance:.0%}"
@@ -123,6 +130,55 @@ class DirectionWitness:
                 turned = Claim(link.label, tail.stretch, head.stretch)
                 yield Evidence(drawn, "direction", -weight, f"{remark} the other way")
                 yield Evidence(turned, "direction", weight, f"{remark} this way")
+
+
+class _Setting(NamedTuple):
+    """Two entities' types, and whether each takes part in a link with a third."""
+
+    head: str
+    tail: str
+    is_head_linked: bool
+    is_tail_linked: bool
+
+
+def _judged_pairs(document: Document) -> Iterator[tuple[Pair, _Setting, set[str]]]:
+    """Neighbouring entities, each way round, with the relations that people gave them."""
+    spans = document.spans
+    labels: defaultdict[tuple[int, int], set[str]] = defaultdict(set)
+    partners: defaultdict[int, set[int]] = defaultdict(set)
+    for link in document.relations:
+        labels[link.head, link.tail].add(link.label)
+        partners[link.head].add(link.tail)
+        partners[link.tail].add(link.head)
+    in_order = sorted(range(len(spans)), key=lambda index: spans[index].key)
+    for position, first in enumerate(in_order, 1):
+        for second in in_order[position : position + _NEIGHBOURS]:
+            if not document.is_pair_decided(spans[first].stretch, spans[second].stretch):
+                continue
+            for head, tail in (first, second), (second, first):
+                is_linked = (len(partners[end]) > (tail in partners[head]) for end in (head, tail))
+                setting = _Setting(spans[head].label, spans[tail].label, *is_linked)
+                yield (spans[head].stretch, spans[tail].stretch), setting, labels[head, tail]
+
+
+class PairWitness:
+    """Where such pairs nearly always have a relation, one that has none was probably forgotten."""
+
+    def __init__(self, documents: Sequence[Document]) -> None:
+        self._pairs: Counter[_Setting] = Counter()
+        self._links: defaultdict[_Setting, Counter[str]] = defaultdict(Counter)
+        for document in documents:
+            for _, setting, labels in _judged_pairs(document):
+                self._pairs[setting] += 1
+                self._links[setting].update(labels)
+
+    def evidence(self, document: Document) -> Iterator[Evidence]:
+        for pair, setting, labels in _judged_pairs(document):
+            for label, linked in () if labels else self._links[setting].most_common(1):
+                others = self._pairs[setting] - 1
+                if (weight := _capped(_logit((linked + 1) / (others + 3)))) > 0:
+                    remark = f"{linked:,} of {others:,} such pairs are linked so"
+                    yield Evidence(Claim(label, *pair), "pairs", weight, remark)
 
 
 class AnnotatorWitness:

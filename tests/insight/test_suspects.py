@@ -58,6 +58,18 @@ def test_other_labels_give_some_slips_away_without_a_model(slip):
     assert listed(slipped) == [(FIRST.id, fault)]
 
 
+def test_an_unlinked_pair_is_suspect_only_where_such_pairs_nearly_always_have_one_relation():
+    unlinked = replace(FIRST, relations=())
+    linked = [replace(one, relations=(LINK,)) for one in CLEAN[1:]]
+    (found,) = find_suspects([unlinked, *linked])
+    assert (found.fault, found.proposed) == ("missing", Claim(LINK.label, DRUG.stretch, SYMPTOM.stretch))
+    assert [one.remark for one in found.evidence] == ["89 of 89 such pairs are linked so"]
+    assert find_suspects([unlinked, *linked[:60], *(replace(one, relations=()) for one in linked[60:])]) == []
+    # A model that has read the sentence, and sees no link in it, outweighs the count.
+    stored = {one.text: dict.fromkeys(claims_of(one), 0.99) for one in (unlinked, *linked)}
+    assert find_suspects([unlinked, *linked], opinions=stored) == []
+
+
 def test_a_link_to_the_wrong_entity_is_one_item():
     spans = (DRUG, SYMPTOM, Span(0, 2, "症状"))
     slipped = replace(FIRST, spans=spans, relations=(Relation(0, 2, LINK.label),))
