@@ -14,10 +14,12 @@ from spanloop.cli.reading import (
     Command,
     atomic_output,
     encoding_option,
+    print_table,
     read,
     reading_options,
+    text,
 )
-from spanloop.cli.terms import open_project, print_row
+from spanloop.cli.terms import open_project
 from spanloop.corpus import SpanloopError
 from spanloop.corpus.formats import FormatError, InputFile, Notes
 from spanloop.dictionary.fact_export import FACT_FORMATS, SUMMARY_COLUMNS, TRIPLE_COLUMNS, describe, summary
@@ -59,7 +61,7 @@ def _choice_options(command: Command) -> Command:
         data_dir_option,
         click.option("--conflicts", is_flag=True, help="Only facts that someone judged otherwise."),
         click.option("--new", is_flag=True, help="Only facts that are not among the known ones."),
-        click.option("--search", default="", help="Only facts with these words in their names or relation."),
+        click.option("--search", type=text, default="", help="Only facts that have these words."),
         click.option(
             "--project",
             "project_id",
@@ -151,12 +153,15 @@ def _known(project_id: int, data_dir: Path | None) -> "FactStore":
 def list_(evidence: bool, **choice: Any) -> None:
     """Show the vetted facts of a project, or of labelled files."""
     found = _chosen(**choice)
-    if found:
-        print_row(*SUMMARY_COLUMNS)
-    for fact in found:
-        print_row(*summary(fact))
-        for item in (*fact.evidence, *fact.conflicts) if evidence else ():
-            print_row("", describe(item))
+
+    def rows() -> Iterator[tuple[object, ...]]:
+        for fact in found:
+            yield summary(fact)
+            if evidence:
+                yield from (("", describe(one)) for one in fact.evidence)
+                yield from (("", describe(one)) for one in fact.conflicts)
+
+    print_table(SUMMARY_COLUMNS, rows())
     click.echo(f"{_count(len(found), 'vetted fact')}.", err=True)
 
 
@@ -185,9 +190,11 @@ def export(out: Path, to: str | None, **choice: Any) -> None:
 
 @facts.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--relation", help="The relation of rows that name none.  [default: the project's only one]")
-@click.option("--head-type", help="The heads' entity label, where the file gives none.")
-@click.option("--tail-type", help="The tails' entity label, where the file gives none.")
+@click.option(
+    "--relation", type=text, help="The relation of rows that name none.  [default: the project's only one]"
+)
+@click.option("--head-type", type=text, help="The heads' entity label, where the file gives none.")
+@click.option("--tail-type", type=text, help="The tails' entity label, where the file gives none.")
 @click.option("--insist", is_flag=True, help="Suggest the facts however often annotators reject them.")
 @encoding_option
 @project_option
@@ -216,7 +223,7 @@ def import_(
 
 
 @facts.command()
-@click.argument("search", default="")
+@click.argument("search", type=text, default="")
 @project_option
 @data_dir_option
 def known(search: str, project_id: int, data_dir: Path | None) -> None:
@@ -234,16 +241,12 @@ def known(search: str, project_id: int, data_dir: Path | None) -> None:
                 )
                 yield *fact.row, confirmed, rejected, standing
 
-    shown = 0
-    for shown, row in enumerate(rows(), 1):
-        if shown == 1:
-            print_row(*TRIPLE_COLUMNS, "confirmed", "rejected", "standing")
-        print_row(*row)
+    shown = print_table((*TRIPLE_COLUMNS, "confirmed", "rejected", "standing"), rows())
     click.echo(f"{_count(shown, 'known fact')}.", err=True)
 
 
 @facts.command()
-@click.argument("triple", metavar="[HEAD RELATION TAIL]", nargs=-1)
+@click.argument("triple", type=text, metavar="[HEAD RELATION TAIL]", nargs=-1)
 @click.option("--all", "everything", is_flag=True, help="Remove every known fact.")
 @click.option("--yes", is_flag=True, help="With --all, do not ask first.")
 @project_option

@@ -1,6 +1,7 @@
 """`spanloop evaluate`, `convert`, `export` and `import`."""
 
 import json
+import os
 import tempfile
 import unicodedata
 from collections.abc import Iterable, Iterator
@@ -19,6 +20,7 @@ from spanloop.cli.reading import (
     read,
     reading_options,
     staged,
+    text,
 )
 from spanloop.corpus import Document, Schema, SpanloopError
 from spanloop.corpus.formats import FormatError, InputFile, Notes, brat, cmeie, jsonl, read_documents
@@ -67,7 +69,8 @@ def _save(documents: Iterable[Document], format: str, out: Path, notes: Notes) -
         with staged(out) as folder:
             folder.mkdir()
             for name, content in brat.write_files(counted(), notes):
-                (folder / name).write_bytes(content.encode())
+                # Names are UTF-8 in any locale, as reading takes them to be.
+                (folder / os.fsdecode(name.encode())).write_bytes(content.encode())
     else:
         with atomic_output(out) as stream:
             stream.writelines(FILE_WRITERS[format](counted(), notes))
@@ -145,7 +148,9 @@ def _importable(documents: Iterable[Document], schema: Schema | None, notes: Not
 @click.option(
     "--project", "project_id", type=click.IntRange(min=1), metavar="N", help="The project to add to."
 )
-@click.option("--create", "title", metavar="TITLE", help="Make a project of this title, unless there is one.")
+@click.option(
+    "--create", "title", type=text, metavar="TITLE", help="Make a project of this title, unless there is one."
+)
 @click.option(
     "--schema",
     "schema_path",

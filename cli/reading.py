@@ -1,12 +1,14 @@
 """How every command reads documents and writes its output."""
 
 import io
+import re
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from typing import Any, TextIO, TypeVar
 
@@ -20,6 +22,31 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 
 INPUT_PATH = click.Path(exists=True, path_type=Path)
 OUTPUT_PATH = click.Path(path_type=Path, allow_dash=True, readable=False)
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
+_ROWS_AT_ONCE = 1000
+
+
+def text(typed: str) -> str:
+    """The type of an argument that is words. An ASCII locale hands over each byte of UTF-8 as an escape."""
+    try:
+        return typed.encode(errors="surrogateescape").decode()
+    except UnicodeError:
+        raise ValueError("it is not UTF-8; set LANG to your terminal's encoding") from None
+
+
+def without_controls(cell: object) -> str:
+    """Names come from task text, which must not steer the terminal or break a row."""
+    return _CONTROL.sub(" ", str(cell))
+
+
+def print_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> int:
+    """Print tab-separated rows, under their header if there are any, and say how many there were."""
+    rest, count = iter(rows), 0
+    while batch := list(islice(rest, _ROWS_AT_ONCE)):
+        shown = batch if count else [columns, *batch]
+        click.echo("\n".join("\t".join(map(without_controls, row)) for row in shown))
+        count += len(batch)
+    return count
 
 
 def _read_studio(file: InputFile, config_path: Path | None = None) -> Iterator[Document]:
@@ -62,6 +89,7 @@ def _remembered(name: str) -> Any:
 _text_key_option = click.option(
     "--text-key",
     metavar="NAME",
+    type=text,
     expose_value=False,
     callback=_remember,
     help="The column or JSON key that holds the text.  [default: text]",

@@ -1,6 +1,5 @@
 """`spanloop dictionary`: see and change a project's terms."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
@@ -9,7 +8,15 @@ from typing import TYPE_CHECKING
 import click
 
 from spanloop.cli.options import data_dir_option, project_option
-from spanloop.cli.reading import OUTPUT_PATH, atomic_output, encoding_option, staged
+from spanloop.cli.reading import (
+    OUTPUT_PATH,
+    atomic_output,
+    encoding_option,
+    print_table,
+    staged,
+    text,
+    without_controls,
+)
 from spanloop.corpus.formats import FormatError, InputFile
 from spanloop.corpus.formats.tables import csv_lines
 from spanloop.dictionary import Entry
@@ -21,7 +28,6 @@ if TYPE_CHECKING:
     from spanloop.backend.terms import Group, TermStore
 
 _SHEET_ROWS = 2**20
-_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\ufffe\uffff]")
 
 _origin_option = click.option(
     "--origin",
@@ -44,11 +50,6 @@ def _open(project_id: int, data_dir: Path | None) -> tuple["TermStore", Labels]:
     return store, Labels(state.config().schema.entities)
 
 
-def print_row(*cells: object) -> None:
-    """Names come from task text, which must not steer the terminal or break a row."""
-    print("\t".join(_CONTROL.sub(" ", str(cell)) for cell in cells))
-
-
 def _count(number: int) -> str:
     return f"{number:,} term{'' if number == 1 else 's'}"
 
@@ -67,7 +68,9 @@ def dictionary() -> None:
 
 @dictionary.command("import")
 @click.argument("file", type=click.Path(exists=True, dir_okay=False, path_type=Path))
-@click.option("--label", help="The label of terms that have no type.  [default: the project's only one]")
+@click.option(
+    "--label", type=text, help="The label of terms that have no type.  [default: the project's only one]"
+)
 @click.option("--insist", is_flag=True, help="Suggest the terms however often annotators reject them.")
 @encoding_option
 @project_option
@@ -87,8 +90,8 @@ def import_(
 
 
 @dictionary.command()
-@click.argument("terms", nargs=-1, required=True)
-@click.option("--label", help="The terms' label.  [default: the project's only one]")
+@click.argument("terms", type=text, nargs=-1, required=True)
+@click.option("--label", type=text, help="The terms' label.  [default: the project's only one]")
 @project_option
 @data_dir_option
 def add(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Path | None) -> None:
@@ -104,8 +107,8 @@ def add(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Pa
 
 
 @dictionary.command()
-@click.argument("terms", nargs=-1, required=True)
-@click.option("--label", help="Block the terms only under this label.")
+@click.argument("terms", type=text, nargs=-1, required=True)
+@click.option("--label", type=text, help="Block the terms only under this label.")
 @project_option
 @data_dir_option
 def block(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Path | None) -> None:
@@ -116,7 +119,7 @@ def block(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: 
 
 
 @dictionary.command()
-@click.argument("terms", nargs=-1)
+@click.argument("terms", type=text, nargs=-1)
 @click.option("--all", "all_own", is_flag=True, help="Remove every added or imported term. Blocks stay.")
 @click.option("--yes", is_flag=True, help="With --all, do not ask first.")
 @project_option
@@ -146,8 +149,8 @@ def remove(terms: tuple[str, ...], all_own: bool, yes: bool, project_id: int, da
 
 
 @dictionary.command("list")
-@click.argument("search", default="")
-@click.option("--label", help="Only entries with this label.")
+@click.argument("search", type=text, default="")
+@click.option("--label", type=text, help="Only entries with this label.")
 @_origin_option
 @project_option
 @data_dir_option
@@ -156,19 +159,18 @@ def list_(
 ) -> None:
     """Show the entries, or those whose term contains SEARCH."""
     store, labels = _open(project_id, data_dir)
-    shown = 0
-    for entry in store.entries(search, origin=origin, label=labels.require(label) if label else None):
-        if not shown:
-            print(*COLUMNS[:5], "suggested", "precision", "standing", sep="\t")
-        shown += 1
+
+    def row(entry: Entry) -> tuple[object, ...]:
         is_retired = entry.is_trusted and entry.label not in labels.names
-        print_row(
+        return (
             *(entry.term, entry.label or "(any)", entry.origin, entry.confirmed, entry.rejected),
             "yes" if entry.is_trusted and not is_retired else "no",
             "" if entry.precision is None else f"{entry.precision:.0%}",
             "not suggested: the config lacks its label" if is_retired else entry.standing,
         )
-    if not shown:
+
+    entries = store.entries(search, origin=origin, label=labels.require(label) if label else None)
+    if not print_table((*COLUMNS[:5], "suggested", "precision", "standing"), map(row, entries)):
         click.echo("No terms found.", err=True)
 
 
@@ -176,7 +178,7 @@ def list_(
 @click.option(
     "--out", type=OUTPUT_PATH, required=True, help="A .csv, .tsv, .txt or .xlsx file, or - for CSV."
 )
-@click.option("--label", help="Only entries with this label.")
+@click.option("--label", type=text, help="Only entries with this label.")
 @_origin_option
 @project_option
 @data_dir_option
@@ -210,9 +212,9 @@ def _write_sheet(rows: list[tuple[str | int, ...]], out: Path) -> None:
     def cell(value: str | int) -> object:
         if isinstance(value, int):
             return value
-        text = WriteOnlyCell(sheet, _CONTROL.sub(" ", value))
-        text.data_type = "s"  # or a leading = would make a formula
-        return text
+        words = WriteOnlyCell(sheet, without_controls(value))
+        words.data_type = "s"  # or a leading = would make a formula
+        return words
 
     for row in rows:
         sheet.append([cell(value) for value in row])

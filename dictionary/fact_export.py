@@ -47,7 +47,8 @@ def describe(item: Evidence | Conflict) -> str:
 
 
 def _cell(items: Sequence[Evidence | Conflict]) -> str:
-    lines, room = [], _CELL
+    lines: list[str] = []
+    room = _CELL
     for line in map(describe, items):
         if (room := room - len(line) - 1) < 0:
             lines.append(f"and {len(items) - len(lines):,} more, which the other formats hold")

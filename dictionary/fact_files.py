@@ -127,7 +127,7 @@ def _from_table(file: InputFile, types: Labels, relations: Labels) -> Iterator[_
             raise file.error(row.number, "more cells than columns; put a name that holds a comma in quotes")
         if not header or row.cells != first.cells:  # Joined files repeat their header.
             cells = {part: row.cell(column) for part, column in columns.items()}
-            yield _Listed(row.number, **cells, **fixed)
+            yield _Listed(row.number, **(fixed | cells))
 
 
 def _from_json(file: InputFile) -> Iterator[_Listed]:
@@ -143,7 +143,8 @@ def _from_json(file: InputFile) -> Iterator[_Listed]:
                 'a fact is an object with the texts "head", "relation" and "tail". For the facts of a '
                 "labelled file, run `spanloop facts export FILE --out facts.jsonl` first",
             )
-        yield _Listed(line, **{part: str(cell).strip() for part, cell in cells.items()})
+        texts: dict[str, Any] = {part: str(cell).strip() for part, cell in cells.items()}
+        yield _Listed(line, **texts)
 
 
 def _from_turtle(file: InputFile, types: Labels) -> Iterator[_Listed]:

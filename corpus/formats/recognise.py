@@ -37,7 +37,7 @@ def _record_format(file: InputFile, record: Record) -> str | None:
 
 
 def _tagged_format(lines: list[str]) -> str | None:
-    pairs = [conll.split_line(line) for line in lines if not conll.is_remark(line)]
+    pairs = [line.pair for line in conll.split_lines(enumerate(lines)) if line.text]
     tags = [pair[1] for pair in pairs if pair and len(pair[0]) < 100]
     # A few broken lines are for the reader to name.
     if len(tags) <= 0.8 * len(pairs) or not any(tag == "O" or tag[2:] for tag in tags):

@@ -1,4 +1,6 @@
 import json
+import os
+import subprocess
 from collections import Counter
 from datetime import UTC, datetime, timedelta
 
@@ -17,6 +19,7 @@ from spanloop.corpus.formats.jsonl import to_json
 from spanloop.loop.asks import Ask
 from tests import clinic
 from tests.studio.by_hand import command, set_variables
+from tests.studio.harness import SPANLOOP
 
 CONFIG = add_window_controls(clinic.CONFIG)
 TEXT = "布洛芬缓解头痛，青霉素导致皮疹。"
@@ -61,7 +64,7 @@ def triples(state):
     return [(fact.head, fact.label, fact.tail) for fact in stored_facts(state)]
 
 
-def test_only_links_that_a_person_was_asked_about_and_submitted_are_facts(state):
+def test_only_links_that_a_person_was_asked_about_and_submitted_are_facts(state, caplog):
     assert triples(state) == []
     whole = Ask("1", (0, len(TEXT)))
     answer(state, 2, whole, was_cancelled=True)
@@ -71,18 +74,18 @@ def test_only_links_that_a_person_was_asked_about_and_submitted_are_facts(state)
     )
     assert len(fold([copied], parse_config(CONFIG), Counter())[0].document.relations) == 2
     assert triples(state) == []
-    assert "copied from predictions" in run().stderr
+    assert run().stdout == "" and "copied from predictions" in caplog.text
     # The other link lies wholly in this window's grey.
     answer(state, 5, Ask("1", (0, 7)), parent_prediction=9)
     assert triples(state) == [("布洛芬", "治疗", "头痛")]
     assert stored_facts(state) is stored_facts(state)
 
 
-def test_a_later_verdict_removes_a_fact_or_becomes_its_conflict(state):
+def test_a_later_verdict_removes_a_fact_or_becomes_its_conflict(state, caplog):
     answer(state, 2, Ask("1", (0, len(TEXT))))
     answer(state, 3, Ask("1", (0, 7), "confirm", SPANS[:2], "治疗"), REGIONS[:2])
     assert triples(state) == [("青霉素", "引起", "皮疹")]
-    assert "overruled, which are no facts: 1 (task 1)" in run().stderr
+    assert "布洛芬" not in run().stdout and "overruled, which are no facts: 1 (task 1)" in caplog.text
     answer(
         state,
         4,
@@ -134,3 +137,23 @@ def test_the_facts_of_a_labelled_file_become_a_projects_known_facts(state, tmp_p
     assert sorted((row[0], row[3], row[2]) for row in rows) == sorted(expected)
     assert run("list", labelled, "--new").stdout == ""
     assert "would be lost" in command("facts", "export", labelled, "--out", labelled, status=1).output
+
+
+def test_chinese_goes_in_and_out_under_an_ascii_locale(state, tmp_path):
+    ascii_only = {**os.environ, "LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+
+    def output(*arguments):
+        done = subprocess.run([SPANLOOP, *arguments], env=ascii_only, capture_output=True, encoding="utf-8")
+        assert done.returncode == 0, done.stderr
+        return done.stdout
+
+    answer(state, 2, Ask("1", (0, len(TEXT))))
+    output("dictionary", "add", "二甲双胍", "--label", "药物", "--project", "1")
+    assert "\n二甲双胍\t药物\town" in output("dictionary", "list", "双胍", "--project", "1")
+    assert output("facts", "--project", "1", "--search", "皮疹").splitlines()[1].startswith("青霉素\t")
+    state.save_status(state.status().model_copy(update={"title": "门诊"}))
+    assert "门诊" in output("status", "--project", "1")
+    (tmp_path / "a.jsonl").write_text(json.dumps({"id": "病历", "text": TEXT, "spans": []}))
+    output("convert", tmp_path / "a.jsonl", "--to", "brat", "--out", tmp_path / "brat")
+    assert (tmp_path / "brat/病历.txt").read_text(encoding="utf-8") == TEXT
+    assert json.loads(output("convert", tmp_path / "brat", "--out", "-"))["id"] == "病历"

@@ -98,7 +98,7 @@ def test_mistakes_are_explained(run, stores):
     stores[1].replace_learned([Entry("rash", "Effect", 1)])
     assert "--label with one of Drug, Effect, Condition" in run("add", "aspirin", status=1)
     assert "no entity label 'Gene'" in run("block", "TP53", "--label", "Gene", status=1)
-    assert "is no term" in run("add", "caf\udce9", "--label", "Drug", status=1)
+    assert "not UTF-8" in run("add", "caf\udce9", "--label", "Drug", status=2)
     assert "dictionary block" in run("remove", "rash", status=1)
     assert "not in the dictionary" in run("remove", "cough", status=1)
     assert "--all" in run("remove", status=2)

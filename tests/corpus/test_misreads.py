@@ -59,11 +59,45 @@ def test_a_variants_id_is_one_concept(tmp_path):
     [
         ("a.csv", "text,head,relation,tail\na b c,a,r,b\n,a,r,c\n", "unmerge"),
         ("a.conll", "1\taspirin\tB-Drug\n2\thelps\tO\n", "first column only counts"),
+        ("a.csv", "1,aspirin,B-Drug\n2,helps,O\n", "first column only counts"),
+        ("a.csv", "text,tag\n" + "aspirin,B-Drug\nhelps,O\n" * 5, "line 1: expected a token and a tag"),
     ],
 )
 def test_an_ambiguous_file_is_refused(tmp_path, name, content, cause):
     with pytest.raises(FormatError, match=cause):
         read(tmp_path / name, content)
+
+
+@pytest.mark.parametrize(
+    ("name", "delimiter", "quote", "gap"),
+    [
+        ("a.txt", ",", "", ""),
+        ("a.conll", ", ", "", ""),
+        ("a.csv", ",", '"', ","),
+        ("a.csv", ";", '"', ";"),
+        ("a.txt", ";", "", ""),
+    ],
+)
+def test_tokens_and_tags_parted_by_commas(tmp_path, name, delimiter, quote, gap):
+    rows = [
+        ("low", "B-X"),
+        ("mood", "I-X"),
+        (",", "O"),
+        (";", "O"),
+        ('"', "O"),
+        ("#", "O"),
+        None,
+        ("flu", "B-Y"),
+    ]
+
+    def cell(value):
+        return quote + value.replace('"', '""') + quote if quote else value
+
+    found = read(tmp_path / name, "\n".join(delimiter.join(map(cell, row)) if row else gap for row in rows))
+    assert [(one.text, one.spans) for one in found] == [
+        ('low mood , ; " #', (Span(0, 8, "X"),)),
+        ("flu", (Span(0, 3, "Y"),)),
+    ]
 
 
 def test_an_ellipsis_does_not_turn_characters_into_words(tmp_path):
