@@ -25,7 +25,7 @@ test: install
 	.venv/bin/pytest $(ARGS)
 
 faults: install
-	.venv/bin/pytest tests/studio/test_faults.py -m "thorough or not thorough" $(ARGS)
+	.venv/bin/pytest tests/studio/faults -m "thorough or not thorough" $(ARGS)
 
 lint: .venv/installed
 	.venv/bin/ruff check .

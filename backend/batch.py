@@ -38,7 +38,10 @@ def _draw(
     for ask, task in snapshot.waiting.items():
         if task.id in ranked:
             begun[ask.document_id] = (*begun.get(ask.document_id, ()), ask.window)
-    pool = [replace(item, waiting=begun.get(name, ())) for name, item in snapshot.pool.items()]
+    pool = [
+        replace(item, waiting=begun.get(name, ())) if item.waiting else item
+        for name, item in snapshot.pool.items()
+    ]
     return blind.draw(pool, count, np.random.default_rng([seed, len(sentences)]))
 
 

@@ -22,10 +22,11 @@ _FEWEST_LETTERS = 8
 # One that is longer has no end that we recognise, and is too much to label unaided.
 _LONGEST = 1000
 _DRAWN_AT_ONCE = 500
+_MOST_TEXTS = 5000  # to draw from
 _LETTER, _NOT_LETTERS = re.compile(r"\w"), re.compile(r"\W+")
 
 
-def _letters(text: str) -> str:
+def letters_of(text: str) -> str:
     """What duplicates have in common, whatever their case, width, spaces and punctuation."""
     return _NOT_LETTERS.sub("", fold(text))
 
@@ -33,13 +34,15 @@ def _letters(text: str) -> str:
 def _wordings(text: str) -> set[str]:
     """A short text is asked whole, and each of its sentences may recur by itself."""
     parts = [text, *(text[start:end] for start, end in pairwise([0, *sentence_ends(text), len(text)]))]
-    return {letters for letters in map(_letters, parts) if len(letters) >= _FEWEST_LETTERS}
+    return {letters for letters in map(letters_of, parts) if len(letters) >= _FEWEST_LETTERS}
 
 
-def _find(finder: AhoCorasick, text: str) -> list[tuple[int, Stretch]]:
+def _find(finder: AhoCorasick, text: str, letters: str) -> list[tuple[int, Stretch]]:
     """Each wording that the text has, by its index, and where: with the punctuation that follows it."""
-    matches = finder.find_matches_as_indexes(_letters(text), overlapping=True)
-    offsets = [letter.start() for letter in _LETTER.finditer(fold(text))] if matches else []
+    matches = finder.find_matches_as_indexes(letters, overlapping=True)
+    if not matches:
+        return []
+    offsets = [letter.start() for letter in _LETTER.finditer(fold(text))]
     edges = [0, *offsets[1:], len(text)]
     return [(index, (edges[start], edges[end])) for index, start, end in matches]
 
@@ -49,17 +52,20 @@ class HeldOutText:
 
     def __init__(self, sentences: Iterable[str]) -> None:
         self.sentences = sorted(set(sentences))
-        self._wholes = set(map(_letters, self.sentences))
+        self._wholes = set(map(letters_of, self.sentences))
         self._finder = AhoCorasick(
             sorted({one for sentence in self.sentences for one in _wordings(sentence)})
         )
 
-    def stretches(self, text: str) -> tuple[Stretch, ...]:
+    def stretches(self, text: str, letters: str | None = None) -> tuple[Stretch, ...]:
+        """`letters` are the text's, for a caller that has kept them."""
         if not self.sentences:
             return ()
-        if _letters(text) in self._wholes:
+        letters = letters_of(text) if letters is None else letters
+        if letters in self._wholes:
             return ((0, len(text)),)
-        return join_stretches(stretch for _, stretch in _find(self._finder, text))
+        found = _find(self._finder, text, letters)
+        return join_stretches(stretch for _, stretch in found) if found else ()
 
     def without_suggestions(self, document: Document) -> Document:
         if not (held := self.stretches(document.text)):
@@ -117,9 +123,16 @@ def places(count: int, share: float, answered: int, answered_blind: int) -> list
 
 def draw(pool: Sequence[PoolText], count: int, rng: np.random.Generator) -> list[Ask]:
     """Up to `count` random sentences, of which no part is labelled or waiting in any text of the pool."""
-    candidates = [(item.document, one) for item in open_texts(pool) for one in item.open_sentences()]
+    items = open_texts(pool)
+    if len(items) > _MOST_TEXTS:  # Each sentence keeps the same chance.
+        items = [items[index] for index in rng.choice(len(items), _MOST_TEXTS, replace=False)]
+    candidates = [(item.document, one) for item in items for one in item.open_sentences()]
     shuffled = (candidates[index] for index in rng.permutation(len(candidates)))
-    touched = [(item.document.text, stretches) for item in pool if (stretches := _touched(item))]
+    touched = [
+        (item.document.text, letters_of(item.document.text), stretches)
+        for item in pool
+        if (stretches := _touched(item))
+    ]
     drawn: list[Ask] = []
     taken: set[str] = set()
     while len(drawn) < count and (batch := list(islice(shuffled, _DRAWN_AT_ONCE))):
@@ -147,17 +160,19 @@ def _ends(text: str) -> frozenset[int]:
 
 def _touched(item: PoolText) -> tuple[Stretch, ...]:
     document = item.document
+    if not (document.is_labelled or item.declined or item.waiting):
+        return ()
     pairs = (end for pair in document.checked_pairs for end in pair)
     spans = (span.stretch for span in document.spans)
     return join_stretches([*item.closed, *item.waiting, *document.tagged, *pairs, *spans])
 
 
-def _found_in(touched: Sequence[tuple[str, Sequence[Stretch]]], wordings: Sequence[str]) -> set[str]:
+def _found_in(touched: Sequence[tuple[str, str, Sequence[Stretch]]], wordings: Sequence[str]) -> set[str]:
     """The wordings that overlap a touched stretch somewhere."""
     finder = AhoCorasick(wordings)
     return {
         wordings[index]
-        for text, stretches in touched
-        for index, stretch in _find(finder, text)
+        for text, letters, stretches in touched
+        for index, stretch in _find(finder, text, letters)
         if _touches(stretch, stretches)
     }

@@ -12,6 +12,7 @@ from spanloop.backend.state import ProjectState
 logger = logging.getLogger(__name__)
 
 _TICK_SECONDS = 1.0
+_EAGER_TICK_SECONDS = 0.1  # while a request waits for a running job to end
 _LONGEST_BACK_OFF = 300
 # When something has happened meanwhile: even a job that cannot train can refill the queue.
 _LONGEST_BACK_OFF_WITH_NEWS = 10
@@ -27,6 +28,7 @@ class Dispatcher:
         self._failures: Counter[str] = Counter()
         self._failed_at: dict[str, float] = {}
         self._poll_at: float | None = None
+        self._is_eager = False
 
     def start(self) -> None:
         self._thread.start()
@@ -52,7 +54,7 @@ class Dispatcher:
                 if str(error) != last_problem:
                     logger.error("Jobs cannot be started, and will be tried again: %s", error)
                 last_problem = str(error)
-            self._wake.wait(_TICK_SECONDS)
+            self._wake.wait(_EAGER_TICK_SECONDS if self._is_eager and not last_problem else _TICK_SECONDS)
 
     def tick(self, now: float) -> None:
         states = ProjectState.all(self._settings.data_dir)
@@ -65,6 +67,7 @@ class Dispatcher:
         for state in states:
             if self._is_due(state, now):
                 self._runner.submit(state.uid)
+        self._is_eager = any(state.requests("wanted") for state in states)
 
     def _is_due(self, state: ProjectState, now: float) -> bool:
         uid, wanted, unfinished = state.uid, state.requests("wanted"), state.requests("taken")

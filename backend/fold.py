@@ -7,14 +7,15 @@ So an entities answer leaves links alone, and a verdict on a link removes no ent
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from spanloop.backend.labeling import LabelingConfig, TextField
 from spanloop.backend.results import Answer, read_answer, region_id
 from spanloop.backend.tasks import Task
 from spanloop.corpus import Document, Relation, Span, Stretch
-from spanloop.corpus.document import Pair, overlap, pair_of
+from spanloop.corpus.document import Pair, join_stretches, overlap, pair_of
 from spanloop.loop.asks import Ask
+from spanloop.loop.pool import gaps
 
 CONFLICTS = "labels on which annotations disagree (the later one won)"
 
@@ -28,6 +29,29 @@ class Folded:
     # None for a text that survives only in windows, because its task was edited or deleted.
     source: Task | None
     windows: tuple[Task, ...]  # its questions, of every kind
+    # Pairs that someone linked without picking a label. The document shows them as unrelated.
+    unlabelled: frozenset[Pair] = frozenset()
+
+    @property
+    def unlabelled_ends(self) -> tuple[Stretch, ...]:
+        return join_stretches(end for pair in self.unlabelled for end in pair)
+
+    @property
+    def learnable(self) -> Document:
+        """The document with those pairs undecided. Their ends are still known to be entities."""
+        document, ends = self.document, self.unlabelled_ends
+        if not ends:
+            return document
+        stretches = {span.stretch for span in document.spans}
+        near = (one for one in stretches if any(overlap(one, end) for end in ends))
+        decided = {pair_of(one, other) for one in near for other in stretches if one != other}
+        decided = {pair for pair in decided if document.is_pair_decided(*pair)}
+        return replace(
+            document,
+            reviewed=tuple(gap for stretch in document.reviewed for gap in gaps(ends, stretch)),
+            tagged=document.tagged + document.reviewed,
+            checked_pairs=tuple(decided.union(document.checked_pairs) - self.unlabelled),
+        )
 
     @property
     def tasks(self) -> tuple[Task, ...]:
@@ -55,6 +79,7 @@ class _Labels:
         self._reviewed: list[Stretch] = []
         self._tagged: list[Stretch] = []
         self._checked: set[Pair] = set()
+        self._unlabelled: set[Pair] = set()
         self._spans: dict[str, Span] = {}  # by the id under which Label Studio shows them
         self._spans_in: defaultdict[int, set[Span]] = defaultdict(set)  # by block of text
         self._links: dict[Link, None] = {}
@@ -148,6 +173,8 @@ class _Labels:
         self._reviewed += later.reviewed
         self._tagged += later.tagged
         self._checked |= checked
+        self._unlabelled = {pair for pair in self._unlabelled if not later.is_pair_decided(*pair)}
+        self._unlabelled |= answer.unlabelled
         return conflicts + len(gone_spans) + len(gone_links)
 
     def _change(
@@ -169,6 +196,10 @@ class _Labels:
             self._links[link] = None
             for end in link[:2]:
                 self._links_of[end].add(link)
+
+    def unlabelled(self) -> frozenset[Pair]:
+        linked = (pair_of(head.stretch, tail.stretch) for head, tail, _ in self._links)
+        return frozenset(self._unlabelled.difference(linked))
 
     def document(self, name: str, text: str) -> Document:
         spans = sorted(set().union(*self._spans_in.values()), key=lambda span: span.key)
@@ -199,15 +230,16 @@ def fold(
     folded: list[Folded] = []
     for text, group in tasks_by_text.items():
         name = f"{group[0].source_id}@{group[0].id}" if folded else str(group[0].source_id)
-        labels = _Labels(text)
+        source, windows = None if group[0].window else group[0], tuple(task for task in group if task.window)
         submissions = [(annotation, task) for task in group for annotation in task.submitted]
+        if not submissions:  # as in most of a large project
+            folded.append(Folded(Document(name, text), source, windows))
+            continue
+        labels = _Labels(text)
         for annotation, task in sorted(submissions, key=lambda pair: (pair[0].updated_at, pair[0].id)):
             # A question asks nothing about the task's other texts.
             ask = Ask(name, (0, 0)) if task.window and field != config.field else task.ask(name, text)
             if conflicts := labels.apply(read_answer(annotation.result, ask, text, config, field, notes)):
                 notes[CONFLICTS] += conflicts
-        source = None if group[0].window else group[0]
-        folded.append(
-            Folded(labels.document(name, text), source, tuple(task for task in group if task.window))
-        )
+        folded.append(Folded(labels.document(name, text), source, windows, labels.unlabelled()))
     return folded

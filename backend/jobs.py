@@ -11,6 +11,7 @@ from spanloop.backend.project_job import ProjectJob
 from spanloop.backend.settings import Settings, SettingsError, load_settings
 from spanloop.backend.state import ProjectState, Registration, Request, Status
 from spanloop.backend.studio import Project, Studio, StudioError
+from spanloop.backend.visit import Visit
 from spanloop.corpus import SpanloopError
 
 logger = logging.getLogger(__name__)
@@ -89,10 +90,10 @@ def _serve(
     status.title = project.title
     try:
         with Mirror(state.mirror_path) as mirror:
-            job = ProjectJob(studio, project, state, registration, status, mirror, settings)
-            if job.is_connected(verify="link" in requests):
-                job.run(requests)
-            return " ".join(job.problems.values()) or None
+            visit = Visit(studio, project, state, registration, status, mirror, settings)
+            if visit.is_connected(verify="link" in requests):
+                ProjectJob(visit).run(requests)
+            return " ".join(visit.problems.values()) or None
     except sqlite3.DatabaseError as error:
         if not is_damage(error):
             raise

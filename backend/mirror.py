@@ -2,10 +2,10 @@
 
 import json
 import sqlite3
-import time
 from collections.abc import Callable, Iterable, Iterator
 from datetime import datetime, timedelta
 from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
@@ -31,14 +31,14 @@ _FORMATS = (
     # Format 1 kept no annotators or timings. Without its bookmark, the next sync reads everything again.
     (
         "DROP TABLE IF EXISTS read_until",
-        "CREATE TABLE read_until (project INTEGER PRIMARY KEY, moment TEXT, local_time REAL)",
+        "CREATE TABLE read_until (project INTEGER PRIMARY KEY, moment TEXT)",
         "ALTER TABLE tasks ADD COLUMN project INTEGER NOT NULL DEFAULT 0",
         "CREATE INDEX tasks_by_project ON tasks (project)",
     ),
 )
 
 
-def _load(body: str) -> Task:
+def load_task(body: str) -> Task:
     return Task.model_validate(json.loads(body))
 
 
@@ -98,21 +98,24 @@ class Mirror:
     def group(self, source_id: int) -> list[Task]:
         """A source task and its questions."""
         rows = self._db.execute("SELECT body FROM tasks WHERE source_id = ?", (source_id,))
-        return [_load(body) for (body,) in rows]
+        return [load_task(body) for (body,) in rows]
 
     def groups(self) -> Iterator[list[Task]]:
         """Each source task with its questions, whichever project they are in, in import order."""
+        return (list(map(load_task, bodies)) for bodies in self.unparsed_groups())
+
+    def unparsed_groups(self) -> Iterator[tuple[str, ...]]:
         rows = self._db.execute(
             "SELECT source_id, body FROM tasks WHERE source_id >= 0 ORDER BY source_id, id"
         )
-        for _, group in groupby(rows, key=lambda row: row[0]):
-            yield [_load(body) for _, body in group]
+        for _, group in groupby(rows, key=itemgetter(0)):
+            yield tuple(map(itemgetter(1), group))
 
     def companions(self, project_id: int) -> list[int]:
         """The projects that have ever been sent this one's questions."""
         query = "SELECT body FROM tasks WHERE project = ? AND instr(body, ?)"
         rows = self._db.execute(query, (project_id, COMPANIONS_KEY))
-        return sorted({one for (body,) in rows for one in _load(body).companions} - {project_id})
+        return sorted({one for (body,) in rows for one in load_task(body).companions} - {project_id})
 
     def sync(
         self, studio: "Studio", project_id: int, *, everything: bool = False, progress: Progress | None = None
@@ -139,9 +142,9 @@ class Mirror:
     def _sync(
         self, studio: "Studio", project_id: int, main: int | None, everything: bool, progress: Progress | None
     ) -> None:
-        total, newest = studio.census(project_id)
-        started, where = time.time(), "WHERE project = ?"
-        row = self._db.execute(f"SELECT moment, local_time FROM read_until {where}", (project_id,)).fetchone()
+        total, newest, taken_at = studio.census(project_id)
+        where = "WHERE project = ?"
+        row = self._db.execute(f"SELECT moment FROM read_until {where}", (project_id,)).fetchone()
         if row and not everything:
             since = datetime.fromisoformat(row[0]) - _LATE_COMMITS
             for page in studio.task_pages(project_id, changed_after=since):
@@ -162,10 +165,10 @@ class Mirror:
                 self._db.executemany("DELETE FROM tasks WHERE id = ?", ((task_id,) for task_id in gone))
         if newest:
             # Time passes in a quiet project too, or its last big import would be read again and again.
-            passed = datetime.fromisoformat(row[0]) + timedelta(seconds=started - row[1]) if row else newest
-            moment = min(max(newest, passed), newest + _LATE_COMMITS)
+            # The upper bound keeps every change in sight if the clock is that of a proxy, and wrong.
+            moment = min(max(newest, taken_at or newest), newest + _LATE_COMMITS)
             with self._db:
                 self._db.execute(
-                    "INSERT OR REPLACE INTO read_until VALUES (?, ?, ?)",
-                    (project_id, moment.isoformat(), started),
+                    "INSERT OR REPLACE INTO read_until (project, moment) VALUES (?, ?)",
+                    (project_id, moment.isoformat()),
                 )

@@ -149,9 +149,12 @@ class Publisher:
             for position, ask in enumerate(asks)
         ]
         ranks.append({"task": stop_id, "score": _LAST_RANK, "result": []})
-        studio.import_predictions(
-            project.id, [rank | {"model_version": queue.link.rank_tag} for rank in ranks]
-        )
+        tagged = [rank | {"model_version": queue.link.rank_tag} for rank in ranks]
+        if (stored := studio.import_predictions(project.id, tagged)) != len(ranks):
+            raise StudioError(
+                f"Label Studio stored {stored} of {len(ranks)} ranks in project {project.id}. "
+                "Its labeling config or tasks may have changed during the round."
+            )
         queue.link.ranked = [task_ids[ask] for ask in asks]
         queue.link.ranked_under = queue.link.rank_tag
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from spanloop.backend.labeling import CONTEXT_LABEL, LabelingConfig, TextField
 from spanloop.corpus import Document, Relation, Span, Stretch
-from spanloop.corpus.document import overlap
+from spanloop.corpus.document import Pair, overlap, pair_of
 from spanloop.corpus.formats.labels import is_suggested
 from spanloop.loop.asks import Ask, shown, taught
 from spanloop.loop.cost import NEAR
@@ -30,6 +30,7 @@ class Answer:
     # Untouched pre-annotations, given or in the grey, that count only because a link ends on them.
     borrowed: frozenset[Span]
     given: frozenset[Span]  # the entities that the question was about
+    unlabelled: frozenset[Pair]  # linked, but nobody said by which relation
 
     def shown_as(self, span: Span) -> Span | None:
         """What became of a person's earlier label, if it was on screen and was not deleted."""
@@ -228,12 +229,14 @@ def read_answer(
                 if overlap(span.stretch, ask.window) or not _is_untouched(region, span):
                     kept.add(span)
 
-    links = {
-        link: None
-        for item in result
-        if item.get("type") == "relation"
-        for link in _read_links(item, spans_of, config.relations, notes)
-    }
+    drawn = [item for item in result if item.get("type") == "relation"]
+    links = {link: None for item in drawn for link in _read_links(item, spans_of, config.relations, notes)}
+    unlabelled = frozenset(
+        pair_of(head.stretch, tail.stretch)
+        for item in drawn
+        if len(config.relations) > 1 and not _strings(item.get("labels"))
+        for head, tail in product(*(spans_of.get(str(item.get(end)), ()) for end in ("from_id", "to_id")))
+    )
     given = frozenset(Span(*key) for key in ask.spans)
     borrowed = frozenset(end for head, tail, _ in links for end in (head, tail)) - (
         kept - (given & untouched)
@@ -243,4 +246,5 @@ def read_answer(
     document = taught(ask, Document(ask.document_id, text, tuple(index_of), relations))
     if not is_current:
         document = replace(document, reviewed=(), tagged=(), checked_pairs=())
-    return Answer(document, {_unstamped(name): spans for name, spans in spans_of.items()}, borrowed, given)
+    regions = {_unstamped(name): spans for name, spans in spans_of.items()}
+    return Answer(document, regions, borrowed, given, unlabelled)

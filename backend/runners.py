@@ -6,9 +6,11 @@ import multiprocessing
 import os
 import signal
 import threading
+from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from typing import TYPE_CHECKING, Protocol
+from contextlib import closing
+from typing import TYPE_CHECKING, Any, Protocol
 from uuid import uuid4
 
 from spanloop.backend.settings import Settings, SettingsError
@@ -16,8 +18,9 @@ from spanloop.backend.settings import Settings, SettingsError
 if TYPE_CHECKING:
     from rq import Queue
 
-QUEUE_NAME = "spanloop"
+QUEUE_NAME, SHARD_QUEUE_NAME = "spanloop", "spanloop-shards"
 JOB_TIMEOUT = 24 * 3600
+_SHARD_SECONDS = 3600
 # A child starts only when the others are busy, so that one project's training holds up no other project.
 _CHILDREN = 3
 
@@ -71,36 +74,52 @@ def _log_failure(future: Future[None]) -> None:
         logging.getLogger(__name__).error("A job was cut short, and will be redone: %s", error)
 
 
+class Children:
+    """Processes that last, so that what one job has imported, loaded and folded is there for the next."""
+
+    def __init__(self, most: int) -> None:
+        self._most = most
+        self._pool = self._new_pool()
+
+    def _new_pool(self) -> ProcessPoolExecutor:
+        # Spawned, because a fork would inherit the parent's threads and CUDA state.
+        return ProcessPoolExecutor(self._most, multiprocessing.get_context("spawn"), _start_child)
+
+    def submit(self, function: Callable[..., None], *arguments: Any) -> Future[None]:
+        try:
+            return self._pool.submit(function, *arguments)
+        except BrokenProcessPool:
+            self._pool = self._new_pool()
+            return self._pool.submit(function, *arguments)
+
+    def kill(self) -> None:
+        """A round that is cut short is redone."""
+        for child in multiprocessing.active_children():
+            child.kill()
+
+    def close(self) -> None:
+        self.kill()
+        self._pool.shutdown(cancel_futures=True)
+
+
 class LocalRunner:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._jobs: dict[str, Future[None]] = {}
-        self._pool = self._new_pool()
-
-    @staticmethod
-    def _new_pool() -> ProcessPoolExecutor:
-        # Spawned, because a fork would inherit the server's threads and CUDA state.
-        return ProcessPoolExecutor(_CHILDREN, multiprocessing.get_context("spawn"), _start_child)
+        self._children = Children(_CHILDREN)
 
     def has_job(self, uid: str) -> bool:
         return uid in self._jobs and not self._jobs[uid].done()
 
     def submit(self, uid: str) -> None:
-        try:
-            self._jobs[uid] = self._pool.submit(_tend, uid, self._settings)
-        except BrokenProcessPool:
-            self._pool = self._new_pool()
-            self._jobs[uid] = self._pool.submit(_tend, uid, self._settings)
+        self._jobs[uid] = self._children.submit(_tend, uid, self._settings)
         self._jobs[uid].add_done_callback(_log_failure)
 
     def close(self) -> None:
-        """A round that is cut short is redone at the next start."""
-        for child in multiprocessing.active_children():
-            child.kill()
-        self._pool.shutdown(cancel_futures=True)
+        self._children.close()
 
 
-def _open_queue(settings: Settings, *, socket_timeout: float | None) -> "Queue":
+def open_queue(settings: Settings, name: str, *, socket_timeout: float | None) -> "Queue":
     from redis import Redis
     from rq import Queue
     from rq.serializers import JSONSerializer
@@ -110,14 +129,14 @@ def _open_queue(settings: Settings, *, socket_timeout: float | None) -> "Queue":
             "Set REDIS_URL, here and for the server. Without it, the server runs its own jobs."
         )
     connection = Redis.from_url(settings.redis_url.get_secret_value(), socket_timeout=socket_timeout)
-    return Queue(QUEUE_NAME, connection=connection, serializer=JSONSerializer)
+    return Queue(name, connection=connection, serializer=JSONSerializer)
 
 
 class RedisRunner:
     """A job holds only the project's name: no token and no text passes through Redis."""
 
     def __init__(self, settings: Settings) -> None:
-        self._queue = _open_queue(settings, socket_timeout=10)
+        self._queue = open_queue(settings, QUEUE_NAME, socket_timeout=10)
 
     @staticmethod
     def _prefix(uid: str) -> str:
@@ -140,18 +159,16 @@ class RedisRunner:
         self._queue.connection.close()
 
 
-def work(settings: Settings) -> None:
-    """Run an RQ worker until it is told to stop. It forks for each job, and touches no GPU itself."""
+def offer_shards(settings: Settings, shards: Iterable[tuple[str, str, str]]) -> None:
+    """Queue a job for each shard, by its name alone. Without Redis's help the work only takes longer."""
     from redis.exceptions import RedisError
-    from rq import Worker
 
-    import spanloop.backend.jobs  # noqa: F401  (imported once here, rather than in every fork)
-
-    queue = _open_queue(settings, socket_timeout=None)
+    queue, seconds = open_queue(settings, SHARD_QUEUE_NAME, socket_timeout=10), _SHARD_SECONDS
+    lifetimes: dict[str, Any] = {"timeout": seconds, "ttl": seconds, "failure_ttl": seconds, "result_ttl": 0}
     try:
-        queue.connection.ping()
+        with closing(queue.connection):
+            queue.enqueue_many(
+                [queue.prepare_data("spanloop.backend.shards.take", one, **lifetimes) for one in shards]
+            )
     except RedisError as error:
-        raise SettingsError(f"The Redis at REDIS_URL cannot be used: {error}") from None
-    _yield_to_annotators()
-    os.environ["SPANLOOP_DATA_DIR"] = str(settings.data_dir)  # Jobs read their settings from here.
-    Worker([queue], connection=queue.connection, serializer=queue.serializer).work(logging_level="WARNING")
+        logging.getLogger(__name__).warning("Other workers cannot be asked to help: %s", error)

@@ -7,9 +7,9 @@ import time
 from collections import Counter
 from collections.abc import Sequence
 from itertools import compress
-from statistics import fmean
 from typing import Any
 
+from spanloop.backend import preannotation
 from spanloop.backend.dispatcher import Dispatcher
 from spanloop.backend.fold import fold
 from spanloop.backend.labeling import LabelingConfig, parse_config
@@ -26,6 +26,7 @@ logger = logging.getLogger(__name__)
 
 # Label Studio waits 100 s for predictions, and stores none of them if the reply is late.
 _PREDICT_SECONDS = 75
+_DICTIONARY_SECONDS = 0.0005  # to be left for each task that the model does not get to
 _PREDICT_BATCH_CHARACTERS = 5000
 
 
@@ -115,27 +116,33 @@ class Service:
         suggester = Suggester(state)
         predictions: list[dict[str, Any]] = []
         for batch in _batches(documents):
-            if time.monotonic() > deadline and suggester.version != suggester.dictionary_version:
-                logger.warning(
-                    "Project %d: out of time; %d of %d tasks get dictionary suggestions only. "
-                    "Retrieve predictions again to go on.",
-                    *(state.project_id, len(tasks) - len(predictions), len(tasks)),
-                )
+            left = len(tasks) - len(predictions)
+            is_late = time.monotonic() + left * _DICTIONARY_SECONDS > deadline
+            if is_late and suggester.version != suggester.dictionary_version:
                 suggester.give_up_model()
+                self._finish_later(state, tasks[len(predictions) :])
             own = tasks[len(predictions) : len(predictions) + len(batch)]
             # The other kinds show what their task's data says, whichever model is in service.
             wanted = [task.kind in ("window", "entities") for task in own]
             suggested = iter(suggester.suggest(list(compress(batch, wanted)), config.schema))
             for task, known, is_wanted in zip(own, batch, wanted, strict=True):
                 document = next(suggested) if is_wanted else known
-                scores = [1.0 if span.score is None else span.score for span in document.spans]
                 if task.window:
                     result = question_result(task.ask(document.id, document.text), document, config)
                 else:
                     result = to_result(document, config.field)
-                score = round(fmean(scores), 4) if scores else 0.0
-                predictions.append({"result": result, "score": score, "model_version": suggester.version})
+                predictions.append(preannotation.as_prediction(document, result, suggester.version))
         return predictions
+
+    def _finish_later(self, state: ProjectState, tasks: Sequence[Task]) -> None:
+        logger.warning(
+            "Project %d: out of time; %d tasks get dictionary suggestions now, and the model's in the "
+            "background. `spanloop status` shows the progress.",
+            *(state.project_id, len(tasks)),
+        )
+        if state.status().rank_tag is not None:
+            preannotation.order(state, (task.id for task in tasks))
+            self.dispatcher.wake()
 
 
 def _known(state: ProjectState, config: LabelingConfig, tasks: Sequence[Task]) -> list[Document]:

@@ -1,36 +1,91 @@
-"""A project at one moment, in the loop's terms."""
+"""A project at one moment, in the loop's terms. A process folds again only the texts that have changed."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from functools import cached_property
+from hashlib import blake2b
 
-from spanloop.backend.blind import HeldOutText, answers, withhold
+from spanloop.backend.blind import HeldOutText, letters_of
 from spanloop.backend.fold import Folded, fold
 from spanloop.backend.labeling import LabelingConfig
-from spanloop.backend.mirror import Mirror
-from spanloop.backend.tasks import BATCH_KEY, Annotation, Task
+from spanloop.backend.mirror import Mirror, load_task
+from spanloop.backend.standing import Standing, window_answers
+from spanloop.backend.tasks import BATCH_KEY, Task
 from spanloop.corpus import Document, Schema, Stretch
-from spanloop.corpus.document import overlap
-from spanloop.loop.asks import Ask, is_open
+from spanloop.loop.asks import Ask
 from spanloop.loop.cost import Timing
-from spanloop.loop.learning import digest
-from spanloop.loop.pool import PoolText
+from spanloop.loop.pool import PoolText, open_texts
+
+_UNREADABLE = "tasks that Label Studio fails to send (`export` names them)"
+_UNKNOWN_LABELS = "spans and relations with a label that the config lacks, not trained on"
 
 
-def _oldest_first(folded: Iterable[Folded]) -> list[tuple[Annotation, Ask, int]]:
-    """Each answer to a window, with the length of its text."""
-    found = (
-        (annotation, one.ask_of(task), len(one.document.text))
-        for one in folded
-        for task in one.windows
-        if task.kind == "window"
-        for annotation in task.submitted
-    )
-    return sorted(found, key=lambda answer: (answer[0].updated_at, answer[0].id))
+class _Text:
+    """A folded text, with what is worked out from it for as long as the same parts of it are held out."""
+
+    __slots__ = ("digest", "folded", "held", "letters", "plain", "sentences", "standing")
+
+    def __init__(self, folded: Folded) -> None:
+        document = folded.document
+        self.folded, self.letters = folded, letters_of(document.text)
+        self.digest = blake2b(
+            f"{document.id} {document.text}".encode(errors="replace"), digest_size=8
+        ).digest()
+        self.sentences = tuple(document.text[start:end] for start, end in folded.held_out)
+        # Most texts of a large project have had nothing happen to them.
+        is_plain = folded.source and not (folded.source.annotations or folded.windows or self.sentences)
+        self.plain = PoolText(document) if is_plain else None
+        self.held: tuple[Stretch, ...] | None = None
+        self.standing: Standing | None = None
+
+    def hold_out(self, held_out: HeldOutText, schema: Schema) -> None:
+        if (held := held_out.stretches(self.folded.document.text, self.letters)) != self.held:
+            self.standing = None if self.plain and not held else Standing.of(self.folded, held, schema)
+            self.held = held
 
 
-def _fits(ask: Ask, schema: Schema) -> bool:
-    return ask.label in (None, *schema.relations) and all(key[2] in schema.entities for key in ask.spans)
+class _Group:
+    """A source task with its questions, or a stop task."""
+
+    __slots__ = ("batches", "notes", "stops", "texts")
+
+    def __init__(self, tasks: list[Task], config: LabelingConfig) -> None:
+        notes: Counter[str] = Counter()
+        self.texts = tuple(map(_Text, fold(tasks, config, notes)))
+        if tasks[0].unreadable:
+            notes[_UNREADABLE] += 1
+        self.notes = notes or None
+        self.stops = tuple(task for task in tasks if task.is_stop)
+        self.batches = tuple(batch for task in tasks if type(batch := task.data.get(BATCH_KEY)) is int)
+
+
+class Folds:
+    """What a process remembers of a project between snapshots."""
+
+    def __init__(self) -> None:
+        self._config: LabelingConfig | None = None
+        self._groups: dict[int, _Group] = {}  # by the hash of their tasks
+        self._held_out: HeldOutText | None = None
+
+    def refresh(self, mirror: Mirror, config: LabelingConfig) -> tuple[list[_Group], HeldOutText]:
+        known = self._groups if config == self._config else {}
+        groups = {}
+        for bodies in mirror.unparsed_groups():
+            key = hash(bodies)
+            groups[key] = known.get(key) or _Group(list(map(load_task, bodies)), config)
+        texts = [text for group in groups.values() for text in group.texts]
+        sentences = sorted({sentence for text in texts for sentence in text.sentences})
+        is_same = self._held_out is not None and self._held_out.sentences == sentences
+        held_out, schema = (
+            self._held_out if self._held_out and is_same else HeldOutText(sentences),
+            config.schema,
+        )
+        self._held_out = None  # in case this is cut short
+        for text in texts:
+            if text.held is None or not is_same:
+                text.hold_out(held_out, schema)
+        self._config, self._groups, self._held_out = config, groups, held_out
+        return list(groups.values()), held_out
 
 
 @dataclass
@@ -39,6 +94,7 @@ class Snapshot:
     pool: dict[str, PoolText] = field(default_factory=dict)
     sources: dict[str, Task] = field(default_factory=dict)  # by document id
     texts: dict[str, str] = field(default_factory=dict)  # by document id
+    texts_digest: str = ""  # of the sources
     answered: list[Folded] = field(default_factory=list)  # whole, held out or not
     # The held-out sentences: all of them, the labelled ones, and those that are still to be asked.
     held_out_text: HeldOutText = field(default_factory=lambda: HeldOutText(()))
@@ -58,102 +114,58 @@ class Snapshot:
     notes: Counter[str] = field(default_factory=Counter)
 
     @classmethod
-    def read(cls, mirror: Mirror, config: LabelingConfig) -> "Snapshot":
-        snapshot = cls()
-        texts: list[Folded] = []
-        for tasks in mirror.groups():
-            for task in tasks:
-                if task.is_stop:
-                    snapshot.stops.setdefault(task.project, task)
-            snapshot.batches.update(batch for task in tasks if type(batch := task.data.get(BATCH_KEY)) is int)
-            snapshot.notes["tasks that Label Studio fails to send (`export` names them)"] += tasks[
-                0
-            ].unreadable
-            texts += fold(tasks, config, snapshot.notes)
-        sentences = (one.document.text[start:end] for one in texts for start, end in one.held_out)
-        snapshot.held_out_text = HeldOutText(sentences)
-        for folded in texts:
-            snapshot._add(folded, config.schema)
+    def read(cls, mirror: Mirror, config: LabelingConfig, folds: Folds | None = None) -> "Snapshot":
+        groups, held_out_text = (folds or Folds()).refresh(mirror, config)
+        snapshot, digests = cls(held_out_text=held_out_text), []
+        for group in groups:
+            for stop in group.stops:
+                snapshot.stops.setdefault(stop.project, stop)
+            snapshot.batches.update(group.batches)
+            if group.notes:
+                snapshot.notes.update(group.notes)
+            for text in group.texts:
+                folded, name = text.folded, text.folded.document.id
+                snapshot.texts[name] = folded.document.text
+                if folded.source:
+                    snapshot.sources[name] = folded.source
+                    digests.append(text.digest)
+                if text.standing:
+                    snapshot._add(folded, text.standing)
+                elif text.plain:
+                    snapshot.pool[name] = text.plain
+        snapshot.texts_digest = blake2b(b"".join(digests), digest_size=8).hexdigest()
         # A sentence that was imported twice is scored once.
         snapshot.held_out = list({document.text: document for document in snapshot.held_out}.values())
         return snapshot
 
-    def _add(self, folded: Folded, schema: Schema) -> None:
-        document = schema.restrict(folded.document)
-        self.notes["spans and relations with a label that the config lacks, not trained on"] += len(
-            folded.document.spans + folded.document.relations
-        ) - len(document.spans + document.relations)
-        answered = [task for task in folded.tasks if task.submitted]
-        for task in answered:
-            self.annotations |= {str(one.id): one.updated_at.isoformat() for one in task.submitted}
-        if answered:
+    def _add(self, folded: Folded, standing: Standing) -> None:
+        if standing.item:
+            self.pool[folded.document.id] = standing.item
+        if standing.annotations:
             self.answered.append(folded)
-        self.texts[document.id] = document.text
-        if folded.source:
-            self.sources[document.id] = folded.source
+        self.annotations |= standing.annotations
+        self.held_out += standing.held_out
+        self.blind += standing.blind
+        self.waiting |= standing.waiting
+        self.spent += standing.spent
+        self.parked |= standing.parked
+        self.training_tasks += standing.training_tasks
+        self.notes[_UNKNOWN_LABELS] += standing.unknown_labels
 
-        item = PoolText(
-            document,
-            declined=tuple(folded.ask_of(task).window for task in folded.tasks if task.is_skipped),
-            askable=folded.source is not None,
-            answered=tuple(ask.window for _, ask, _ in _oldest_first([folded])),
-        )
-        self.held_out += answers(document, folded.held_out)
-        # Labels that came from elsewhere meanwhile do not stand in for a blind task, unless they cover it.
-        blind = [
-            Ask(document.id, stretch, "blind")
-            for stretch in folded.held_out
-            if item.askable and stretch[0] < stretch[1] and not document.within_reviewed(*stretch)
-            if not any(overlap(stretch, skipped) for skipped in item.declined)
-        ]
-        self.blind += blind
-        if held := self.held_out_text.stretches(document.text):
-            item = withhold(item, held)
-        waiting = self._sort_questions(folded, item, blind, schema)
-        if held != ((0, len(document.text)),):
-            self.pool[document.id] = replace(item, waiting=waiting)
-            self.training_tasks += sum(task.kind != "blind" for task in answered)
-
-    def _sort_questions(
-        self, folded: Folded, item: PoolText, blind: Sequence[Ask], schema: Schema
-    ) -> tuple[Stretch, ...]:
-        """File the unanswered ones. Returns the windows of those that wait, but for the blind."""
-        waiting: list[Stretch] = []
-        for task in folded.windows:
-            if task.submitted:
-                continue
-            ask = folded.ask_of(task)
-            start, end = ask.window
-            if task.is_parked:
-                self.parked[ask] = task
-            elif ask in blind and ask not in self.waiting:
-                self.waiting[ask] = task
-            elif (
-                ask.kind == "blind"
-                or start == end
-                or not (is_open(item, ask) and _fits(ask, schema))
-                or any(overlap(ask.window, taken) for taken in waiting)
-            ):
-                self.spent.append(task)
-            else:
-                waiting.append(ask.window)
-                self.waiting[ask] = task
-        return tuple(waiting)
-
-    @property
+    @cached_property
     def training(self) -> list[Document]:
         return [item.document for item in self.pool.values() if item.document.is_labelled]
+
+    @cached_property
+    def open_texts(self) -> list[PoolText]:
+        return open_texts(list(self.pool.values()))
 
     @property
     def timings(self) -> list[Timing]:
         """An answer that came through the API has no time, unless its sender gave one."""
-        windows = _oldest_first(self.answered)
+        windows = window_answers(self.answered)
         return [Timing(ask.window, length, one.lead_time) for one, ask, length in windows if one.lead_time]
 
     def changes_since(self, annotations: dict[str, str]) -> int:
         """How many annotations were added, edited or deleted."""
         return len({key for key, _ in self.annotations.items() ^ annotations.items()})
-
-    @property
-    def texts_digest(self) -> str:
-        return digest([(name, self.texts[name]) for name in self.sources])

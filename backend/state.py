@@ -90,6 +90,18 @@ class Companion(Link):
     project_id: int
 
 
+class Preannotation(BaseModel):
+    """How far an order to pre-annotate has got, in tasks."""
+
+    order: str
+    last_task: int = 0
+    done: int = 0
+    total: int = 0
+    added: int = 0  # the others had this version's prediction already, or were refused by Label Studio
+    refused: int = 0
+    version: str = ""
+
+
 class Status(Link):
     """What the jobs know of a project. Only the holder of the project's lock writes it."""
 
@@ -112,6 +124,8 @@ class Status(Link):
     pool_exhausted: bool = False
     annotations: int = 0
     waiting: int = 0
+    reviewed_at: float = 0  # Unix seconds
+    preannotation: Preannotation | None = None  # the running one, or the last
     notes: dict[str, int] = {}
     activity: str = "reading"
     error: str | None = None
@@ -127,11 +141,11 @@ def project_uid(project_id: int, created_at: datetime) -> str:
     return f"{project_id}.{int(created_at.timestamp())}"
 
 
-def write_atomically(path: Path, content: str) -> None:
-    with NamedTemporaryFile("w", encoding="utf-8", dir=path.parent, prefix=".writing-", delete=False) as file:
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with NamedTemporaryFile(dir=path.parent, prefix=".writing-", delete=False) as file:
         temporary = Path(file.name)
     try:
-        temporary.write_text(content, encoding="utf-8")
+        temporary.write_bytes(content.encode() if isinstance(content, str) else content)
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
@@ -301,6 +315,10 @@ class ProjectState:
         (self.folder / "check.taken").touch()
         (self.folder / "train.taken").unlink(missing_ok=True)
 
-    def finish_requests(self) -> None:
-        for request in get_args(Request):
+    def finish_all_but_check(self) -> None:
+        (self.folder / "check.taken").touch()
+        self.finish_requests(but="check")
+
+    def finish_requests(self, *, but: Request | None = None) -> None:
+        for request in set(get_args(Request)) - {but}:
             (self.folder / f"{request}.taken").unlink(missing_ok=True)

@@ -4,10 +4,11 @@ import json
 import ssl
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from datetime import UTC, datetime
+from email.utils import parsedate_to_datetime
+from typing import Any, NamedTuple
 
 import httpx
 from label_studio_sdk import LabelStudio
@@ -60,8 +61,20 @@ class Backend:
     extra_params: object
 
 
+class Census(NamedTuple):
+    """The times are by Label Studio's clock."""
+
+    total: int
+    newest: datetime | None  # when a task last changed
+    taken_at: datetime | None = None
+
+
 def _filter(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
     return {"filter": f"filter:tasks:{column}", "operator": operator, "type": kind, "value": value}
+
+
+def _among(first: int, last: int) -> list[dict[str, object]]:
+    return [_filter("id", "greater", "Number", first - 1), _filter("id", "less", "Number", last + 1)]
 
 
 def _tasks_of(page: Any) -> list[Task]:
@@ -75,10 +88,16 @@ class Studio:
         http = httpx.Client(
             follow_redirects=False, trust_env=False, verify=ssl.create_default_context(), timeout=120
         )
+        self._clock: datetime | None = None
+        http.event_hooks["response"].append(self._read_clock)
         with self.calling("log in"):
             self.sdk = LabelStudio(
                 base_url=self.url, api_key=token, httpx_client=http, timeout=120, max_retries=3
             )
+
+    def _read_clock(self, response: httpx.Response) -> None:
+        with suppress(ValueError):
+            self._clock = parsedate_to_datetime(response.headers.get("Date", "")).astimezone(UTC)
 
     @classmethod
     def configured(cls, settings: Settings) -> "Studio":
@@ -145,10 +164,9 @@ class Studio:
                     time.sleep(pause)
             return self.sdk.tasks.list(project=project_id, query=query, **options).response
 
-    def census(self, project_id: int) -> tuple[int, datetime | None]:
-        """How many tasks there are, and when one last changed, by Label Studio's clock."""
+    def census(self, project_id: int) -> Census:
         page = self._page(project_id, [], "-tasks:updated_at", page_size=1, include="id,updated_at")
-        return page.total, page.tasks[0].updated_at if page.tasks else None
+        return Census(page.total, page.tasks[0].updated_at if page.tasks else None, self._clock)
 
     def task_pages(self, project_id: int, *, changed_after: datetime | None = None) -> Iterator[list[Task]]:
         """Page by id, not by number, so that tasks added or deleted meanwhile cause no gap or duplicate."""
@@ -181,10 +199,7 @@ class Studio:
         """One task with a lone surrogate makes Label Studio fail its whole page. Halve until it is alone."""
         middle = len(ids) // 2
         for half in filter(None, (ids[:middle], ids[middle:])):
-            among = [
-                _filter("id", "greater", "Number", half[0] - 1),
-                _filter("id", "less", "Number", half[-1] + 1),
-            ]
+            among = _among(half[0], half[-1])
             # A task is given up only after failing twice by itself.
             options = {
                 "page_size": PAGE_SIZE,
@@ -208,6 +223,17 @@ class Studio:
         page = self._page(project_id, [has_draft], "tasks:id", page_size=10 * PAGE_SIZE, include="id")
         return {task.id for task in page.tasks}
 
+    def predicted(self, project_id: int, version: str, first: int, last: int) -> set[int]:
+        """The tasks, from the first to the last, that have a prediction of this model version."""
+        found: set[int] = set()
+        while True:
+            has_it = _filter("predictions_model_versions", "contains", "List", [version])
+            filters = [*_among(max(found, default=first - 1) + 1, last), has_it]
+            page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include="id")
+            found.update(task.id for task in page.tasks)
+            if len(page.tasks) >= page.total or not page.tasks:
+                return found
+
     def import_tasks(self, project_id: int, tasks: Sequence[dict[str, Any]]) -> list[int]:
         with self.calling(f"add tasks to project {project_id}"):
             reply = self.sdk.projects.import_tasks(
@@ -215,17 +241,13 @@ class Studio:
             )
         return list(reply.model_dump()["task_ids"])
 
-    def import_predictions(self, project_id: int, predictions: Sequence[dict[str, Any]]) -> None:
-        with self.calling(f"rank the tasks of project {project_id}"):
+    def import_predictions(self, project_id: int, predictions: Sequence[dict[str, Any]]) -> int:
+        """Returns how many were stored: Label Studio drops what it finds invalid, and still answers 201."""
+        with self.calling(f"add predictions to project {project_id}"):
             reply = self.sdk.projects.import_predictions(
                 project_id, request=list[Any](predictions), request_options=_ONCE
             )
-        # Label Studio drops what it finds invalid, and still answers 201.
-        if reply.created != len(predictions):
-            raise StudioError(
-                f"Label Studio stored {reply.created} of {len(predictions)} ranks in project {project_id}. "
-                "Its labeling config or tasks may have changed during the round."
-            )
+        return reply.created or 0
 
     def set_overlap(self, task_id: int, overlap: int) -> None:
         """For a task with no submitted annotation. Any recount at overlap 0 has marked it as finished."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
@@ -22,6 +22,9 @@ from spanloop.loop.suggest import suggest
 
 if TYPE_CHECKING:
     from spanloop.model import Extractor
+
+# A model's predictions, from its version and the texts.
+Predict = Callable[[str, Sequence[str]], list[Document]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 # One prediction already uses every core, and torch keeps tens of megabytes for each thread that has run it.
@@ -55,28 +58,33 @@ def _held_out(path: Path, modified: int) -> HeldOutText:
 
 
 @lru_cache(maxsize=2)
-def _extractor(path: Path, cache_dir: Path) -> "Extractor":
+def load_model(path: Path, cache_dir: Path) -> "Extractor":
     from spanloop.model import load
 
     return load(path, cache_dir=cache_dir)
 
 
 def _run_model(
-    path: Path, cache_dir: Path, known: list[Document], schema: Schema, dictionary: Dictionary
+    folders: tuple[Path, Path],
+    known: list[Document],
+    predicted: list[Document] | None,
+    schema: Schema,
+    dictionary: Dictionary,
 ) -> list[Document]:
-    extractor = _extractor(path, cache_dir)
-    predicted = [schema.restrict(one) for one in extractor.predict(one.text for one in known)]
-    return suggest(known, predicted, dictionary, extractor)
+    extractor = load_model(*folders)
+    predicted = predicted or extractor.predict(one.text for one in known)
+    return suggest(known, list(map(schema.restrict, predicted)), dictionary, extractor)
 
 
 class Suggester:
     """One consistent view of a project's model and dictionary. Cheap to make: what it loads is cached.
 
-    A part that cannot be read is logged and done without, so that annotators can go on.
+    A part that cannot be read is logged and done without, so that annotators can go on. A job, which can
+    share the model's work out, brings its own `predict`.
     """
 
-    def __init__(self, state: ProjectState) -> None:
-        self._state = state
+    def __init__(self, state: ProjectState, predict: Predict | None = None) -> None:
+        self._state, self._own_predict = state, predict
         self._model = state.status().model
         self._revision, self._users_revision = "", None
         if state.folder.exists():
@@ -128,9 +136,11 @@ class Suggester:
 
     def _predict(self, known: list[Document], schema: Schema, dictionary: Dictionary) -> list[Document]:
         if self._model and known:
+            texts = [one.text for one in known]
+            predicted = self._own_predict(self._model.version, texts) if self._own_predict else None
             with self._doing_without("its model"):
                 folders = self._state.model_path(self._model.version), self._state.vectors
-                return _inference.submit(_run_model, *folders, known, schema, dictionary).result()
+                return _inference.submit(_run_model, folders, known, predicted, schema, dictionary).result()
             self._state.request("repair")
             self.give_up_model()
         return suggest(known, [None] * len(known), dictionary, None)

@@ -98,6 +98,9 @@ class _Question(BaseModel):
     label: str | None = None
 
 
+_PLAIN_WINDOW = _Question(kind="window")
+
+
 class Task(BaseModel):
     id: int
     data: dict[str, Any]
@@ -111,14 +114,15 @@ class Task(BaseModel):
     @property
     def window(self) -> Stretch | None:
         """The stretch that a question is about; None for a source task or a stop task."""
-        source, start, end = (self.data.get(key) for key in ("source_task", "window_start", "window_end"))
+        data = self.data
+        source, start, end = data.get("source_task"), data.get("window_start"), data.get("window_end")
         if type(source) is int and type(start) is int and type(end) is int:
             return (start, end) if 0 <= start < end and 0 <= source < 2**63 else None
         return None
 
     def _question(self) -> _Question:
         if not self.data.get(QUESTION_KEY) or not self.window:
-            return _Question(kind="window")
+            return _PLAIN_WINDOW
         try:
             return _Question.model_validate(self.data[QUESTION_KEY])
         except ValidationError:
@@ -202,7 +206,8 @@ def _users_data(source: Task) -> dict[str, Any]:
 def question_data(source: Task, text: str, ask: Ask) -> dict[str, Any]:
     """All of the source's data comes along, since the labeling config may show any of it."""
     data = {
-        "ask": ask.kind,  # A column of the user's own by this name keeps its value.
+        # A blind task asks what a window does. A column of the user's own by this name keeps its value.
+        "ask": "window" if ask.kind == "blind" else ask.kind,
         **_users_data(source),
         "source_task": source.id,
         "window_start": ask.window[0],

@@ -16,6 +16,7 @@ from spanloop.backend.state import VERSION_PREFIX, ModelRecord, ProjectState, St
 from spanloop.corpus import Document, Schema, SpanloopError
 from spanloop.loop.held_out import clearly_worse, prediction_change, score_held_out
 from spanloop.loop.learning import Learned, Lineage, digest, retrain
+from spanloop.loop.rotation import place_of
 from spanloop.loop.round import Progress
 
 if TYPE_CHECKING:
@@ -140,7 +141,7 @@ class Trainer:
                 record.refused = clearly_worse(snapshot.held_out, predicted, rival)
         if previous:
             texts = {item.document.text[:_SAMPLE_LENGTH] for item in snapshot.pool.values()}
-            sample = nsmallest(_SAMPLE_TEXTS, texts, key=digest)
+            sample = nsmallest(_SAMPLE_TEXTS, texts, key=lambda text: (place_of(text), text))
             record.changed = prediction_change(previous.predict(sample), extractor.predict(sample))
         return Candidate(learned, record)
 
@@ -167,21 +168,25 @@ class Trainer:
         self.state.follow_pin(self.status)
         return not (candidate.record.refused or self.status.pinned)
 
+    def save(self, candidate: Candidate) -> None:
+        """Before anything names it. One that never comes to be recorded is pruned with the next."""
+        path = self.state.model_path(candidate.record.version)
+        path.parent.mkdir(exist_ok=True)
+        versions.prune(self.state, self.status)
+        candidate.learned.extractor.save(path)
+        write_atomically(path / _LINEAGE, candidate.learned.lineage.model_dump_json())
+
     def record(self, candidate: Candidate | None, snapshot: Snapshot) -> None:
-        """A model is on disk before the status names it. A refused one also counts as having trained."""
+        """Of a model that has been saved. A refused one also counts as having trained."""
         status = self.status
         if candidate:
-            path = self.state.model_path(candidate.record.version)
-            path.parent.mkdir(exist_ok=True)
-            versions.prune(self.state, status)
-            candidate.learned.extractor.save(path)
-            write_atomically(path / _LINEAGE, candidate.learned.lineage.model_dump_json())
             if self.would_serve(candidate):
                 status.model = candidate.record
             status.history.append(candidate.record)
             status.trained_under = self._digest()
             if reason := candidate.record.refused:
-                logger.warning("Project %d: %s was refused: %s", self.state.project_id, path.name, reason)
+                version = candidate.record.version
+                logger.warning("Project %d: %s was refused: %s", self.state.project_id, version, reason)
         self.state.save_status(status)
         write_atomically(self.state.trained_on_path, json.dumps(snapshot.annotations))
         self.state.finish_training()

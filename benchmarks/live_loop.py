@@ -10,7 +10,6 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
-from dataclasses import replace
 from pathlib import Path
 
 import click
@@ -20,22 +19,14 @@ from examples.local_studio import environment, free_port, label_studio, running
 from spanloop.backend.labeling import parse_config
 from spanloop.backend.results import to_result
 from spanloop.backend.state import ProjectState, Status
-from spanloop.corpus import Document, Stretch
-from spanloop.corpus.document import overlap
+from spanloop.corpus import Document
 from spanloop.corpus.formats import read_documents
 from spanloop.corpus.formats.jsonl import to_json
 from spanloop.corpus.scoring import evaluate
+from spanloop.loop.simulation.annotator import reveal
 from spanloop.model import load
 
 SPANLOOP = str(Path(sys.executable).with_name("spanloop"))
-
-
-def reveal(gold: Document, window: Stretch) -> Document:
-    """The entities that touch the window, and whatever they are linked to."""
-    inside = {index for index, span in enumerate(gold.spans) if overlap(span.stretch, window)}
-    relations = tuple(one for one in gold.relations if {one.head, one.tail} & inside)
-    shown = inside | {end for one in relations for end in (one.head, one.tail)}
-    return replace(gold, relations=relations).with_spans(gold.spans[index] for index in sorted(shown))
 
 
 def settled(state: ProjectState) -> Status:

@@ -5,13 +5,11 @@ hide everything else. Each finished part is one file in --out and is not repeate
 """
 
 import json
-import os
 import re
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ProcessPoolExecutor
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache, partial
 from itertools import islice, product
@@ -20,6 +18,7 @@ from tempfile import TemporaryDirectory
 
 import click
 
+from benchmarks.usage import cpu_seconds, family, medical_terms, peak_megabytes, tiny_encoder
 from benchmarks.workbench import (
     SPANLOOP,
     Project,
@@ -39,7 +38,6 @@ from spanloop.cli.main import main as spanloop
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats import read_documents
 from spanloop.corpus.scoring import evaluate
-from tests.tiny_encoder import build_tiny_encoder
 
 # The file, and the documents of the small input: sentences in Chinese, abstracts in English.
 CORPORA = {"chinese": ("cmeie-44/train.jsonl", 100), "english": ("bc5cdr/train.pubtator", 10)}
@@ -66,34 +64,15 @@ def _cost(done: Run) -> Cost:
     return done.cpu_seconds, done.megabytes
 
 
-def _family(process: int) -> list[Path]:
-    folder = Path(f"/proc/{process}")
-    family = [folder]
-    for thread in folder.glob("task/*"):
-        with suppress(FileNotFoundError, ProcessLookupError):  # the thread has just ended
-            family += [
-                one for child in (thread / "children").read_text().split() for one in _family(int(child))
-            ]
-    return family
-
-
-def _cpu_seconds(processes: Sequence[Path]) -> float:
-    ticks = (
-        int(n) for one in processes for n in (one / "stat").read_text().rpartition(")")[2].split()[11:13]
-    )
-    return sum(ticks) / os.sysconf("SC_CLK_TCK")
-
-
 def measure(processes: Callable[[], list[Path]], action: Callable[[], object], *, once: bool = False) -> Cost:
     """What an action costs processes that are already running."""
     for process in processes():
         (process / "clear_refs").write_text("5")  # forget the peak so far
-    before, started, calls = _cpu_seconds(processes()), time.monotonic(), 0
+    before, started, calls = cpu_seconds(processes()), time.monotonic(), 0
     while not calls or (not once and time.monotonic() - started < _SHORTEST_SECONDS):
         action()
         calls += 1
-    peaks = (re.findall(r"VmHWM:\s+(\d+)", (one / "status").read_text()) for one in processes())
-    return (_cpu_seconds(processes()) - before) / calls, max(int(n) for peak in peaks for n in peak) / 1024
+    return (cpu_seconds(processes()) - before) / calls, peak_megabytes(processes())
 
 
 def files(given: Input) -> Costs:
@@ -155,7 +134,7 @@ def project(given: Input) -> Costs:
     with site.imported([*given.documents, *unlabelled(given.others[:cut])]) as imported:
         yield "import", _cost(imported)
         with site.serving() as server:
-            with_jobs = partial(measure, partial(_family, server.pid), once=True)
+            with_jobs = partial(measure, partial(family, server.pid), once=True)
             alone = partial(measure, lambda: [Path(f"/proc/{server.pid}")])
             connected: list[Run] = []
             first = with_jobs(lambda: (connected.append(site.connect()), site.settled()))
@@ -228,14 +207,6 @@ def print_table(out: Path) -> None:
     click.echo(f"\nNot timed: {', '.join(left) or 'nothing'}")
 
 
-def _encoder(folder: Path, texts: Sequence[str]) -> Path:
-    """Built in another process, which keeps this one small."""
-    if not (folder / "model.safetensors").exists():
-        with ProcessPoolExecutor(1) as pool:
-            pool.submit(build_tiny_encoder, folder, texts).result()
-    return folder
-
-
 @click.command(help=__doc__)
 @click.argument("data", type=click.Path(exists=True, file_okay=False, path_type=Path))
 @click.option("--out", required=True, type=click.Path(file_okay=False, resolve_path=True, path_type=Path))
@@ -244,8 +215,7 @@ def _encoder(folder: Path, texts: Sequence[str]) -> Path:
 @studio_option
 def main(data: Path, out: Path, parts: Sequence[str], corpora: Sequence[str], running_studio: bool) -> None:
     out.mkdir(parents=True, exist_ok=True)
-    lines = (data / "terms" / "thuocl-medical.txt").read_text(encoding="utf-8-sig").splitlines()
-    terms = [line.split()[0] for line in lines if line.strip()]
+    terms = medical_terms(data)
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(TemporaryDirectory(dir=out)))
         login = cache(lambda: stack.enter_context(studio_login(scratch, is_running=running_studio)))
@@ -255,7 +225,7 @@ def main(data: Path, out: Path, parts: Sequence[str], corpora: Sequence[str], ru
             click.echo(f"{time.strftime('%X')} Measuring: {corpus}, {part}", err=True)
             file, small = CORPORA[corpus]
             documents = list(islice(read_documents(data / file), 2 * GROWTH * small))
-            encoder, results = _encoder(out / f"{corpus}-encoder", [one.text for one in documents]), []
+            encoder, results = tiny_encoder(out / f"{corpus}-encoder", [one.text for one in documents]), []
             for factor in (1, GROWTH):
                 size, folder = factor * small, scratch / "work"
                 shutil.rmtree(folder, ignore_errors=True)

@@ -30,14 +30,20 @@ def serve(host: str | None, port: int | None, data_dir: Path | None, encoder: st
 
 @click.command()
 @data_dir_option
-def worker(data_dir: Path | None) -> None:
+@click.option(
+    "--shards-only",
+    is_flag=True,
+    help="Only help to encode and score. For other hosts than the server's: it opens no database.",
+)
+def worker(data_dir: Path | None, shards_only: bool) -> None:
     """Run the backend's jobs from the Redis at REDIS_URL."""
-    from spanloop.backend.runners import log_with_time, work
+    from spanloop.backend.runners import log_with_time
     from spanloop.backend.settings import load_settings
+    from spanloop.backend.worker import work
 
     log_with_time()
     prepare_for_torch()
-    work(load_settings(data_dir=data_dir))
+    work(load_settings(data_dir=data_dir), shards_only=shards_only)
 
 
 @click.command()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise
 
 from spanloop.corpus import Document, Stretch
@@ -38,6 +39,10 @@ class PoolText:
         text = self.document.text if self.askable else ""
         return [gap for gap in gaps(self.closed + besides, (0, len(text))) if _has_words(text, gap)]
 
+    @cached_property
+    def is_open(self) -> bool:
+        return len(self.document.text) <= MAX_TEXT_LENGTH and bool(self.open_stretches())
+
     def open_sentences(self, *, besides: tuple[Stretch, ...] = ()) -> Iterator[Stretch]:
         text = self.document.text
         for start, end in self.open_stretches(besides=besides):
@@ -61,14 +66,14 @@ def open_texts(pool: Sequence[PoolText]) -> list[PoolText]:
     """The texts with something left to ask. What was labelled or skipped in one copy is closed in all."""
     copies_of: dict[str, list[PoolText]] = {}
     for item in pool:
-        if len(item.document.text) <= MAX_TEXT_LENGTH:
-            copies_of.setdefault(item.document.text, []).append(item)
+        copies_of.setdefault(item.document.text, []).append(item)
     items = []
     for copies in copies_of.values():
-        # The same copy every round, so that a text's labels end up in one document.
-        item = max(copies, key=lambda copy: (copy.askable, copy.document.is_labelled, bool(copy.waiting)))
+        item = copies[0]
         if len(copies) > 1:
+            # The same copy every round, so that a text's labels end up in one document.
+            item = max(copies, key=lambda copy: (copy.askable, copy.document.is_labelled, bool(copy.waiting)))
             item = replace(item, declined=tuple(stretch for copy in copies for stretch in copy.closed))
-        if item.open_stretches():
+        if item.is_open:
             items.append(item)
     return items

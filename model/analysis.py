@@ -1,12 +1,16 @@
 """A prediction with the doubts behind it."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+import io
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import astuple, dataclass, field
+from pathlib import Path
 from typing import NamedTuple
+from zipfile import BadZipFile
 
 import numpy as np
 
-from spanloop.corpus import Document, Stretch
+from spanloop.corpus import Document, Relation, Span, Stretch
 from spanloop.model.units import Floats, Integers
 
 
@@ -33,3 +37,37 @@ class Analysis:
     def likely_links(self) -> Iterator[LikelyLink]:
         for link, scores in zip(self.links.tolist(), self.link_scores.tolist(), strict=True):
             yield LikelyLink((link[0], link[1]), (link[2], link[3]), link[4], *scores)
+
+
+_ARRAYS = ("offsets", "marginals", "path_logs", "links", "link_scores")
+
+
+def pack_analyses(analyses: Sequence[Analysis]) -> bytes:
+    """An .npz file of all but the texts, for another process."""
+    labels = [
+        (one.document.id, list(map(astuple, one.document.spans)), list(map(astuple, one.document.relations)))
+        for one in analyses
+    ]
+    arrays = {name: np.concatenate([getattr(one, name) for one in analyses]) for name in _ARRAYS}
+    ends = np.cumsum([[len(getattr(one, name)) for name in _ARRAYS] for one in analyses], axis=0)
+    file = io.BytesIO()
+    np.savez(file, allow_pickle=False, labels=np.bytes_(json.dumps(labels)), ends=ends, **arrays)
+    return file.getvalue()
+
+
+def unpack_analyses(path: Path, texts: Sequence[str]) -> list[Analysis] | None:
+    """None for a file that is missing or damaged."""
+    try:
+        with path.open("rb") as file, np.load(file) as packed:
+            labels = json.loads(packed["labels"].item())
+            arrays = [
+                np.split(packed[name], ends[:-1])
+                for name, ends in zip(_ARRAYS, packed["ends"].T, strict=True)
+            ]
+    except (OSError, ValueError, KeyError, EOFError, BadZipFile):
+        return None
+    documents = (
+        Document(name, text, tuple(Span(*one) for one in spans), tuple(Relation(*one) for one in relations))
+        for (name, spans, relations), text in zip(labels, texts, strict=True)
+    )
+    return [Analysis(*parts) for parts in zip(documents, *arrays, strict=True)]

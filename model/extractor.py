@@ -9,9 +9,10 @@ import numpy as np
 
 from spanloop.corpus import Document, Schema
 from spanloop.model.analysis import Analysis
-from spanloop.model.cache import VectorCache
+from spanloop.model.cache import STORED, VectorCache
 from spanloop.model.candidates import Candidates, Reader, join_chunks, read_chunks
 from spanloop.model.decoding import Calibration, decode, decode_links
+from spanloop.model.device import hardware
 from spanloop.model.examples import Example, surface_of
 from spanloop.model.folder import Midpoint, read_folder, write_folder
 from spanloop.model.memory import Memory
@@ -58,6 +59,23 @@ class Extractor:
     def is_cached(self, text: str) -> bool:
         """Whether the text can be read without running the encoder."""
         return self.effort == "quick" and self.cache is not None and self._encoder.is_cached(text, self.cache)
+
+    @property
+    def is_on_gpu(self) -> bool:
+        return hardware().is_gpu
+
+    def cache_room(self, texts: Sequence[str]) -> int:
+        """How many texts like these the cache holds. 0 if caching them would not spare the encoder."""
+        if self.effort != "quick" or self.cache is None:
+            return 0
+        units = sum(len(find_units(text)) for text in texts)
+        return self.cache.limit * len(texts) // (max(units, 1) * self._encoder.width * STORED.itemsize)
+
+    def encode(self, texts: Iterable[str]) -> None:
+        """Put the texts' vectors into the cache."""
+        for text_block in _blocks(Document("", text) for text in texts):
+            chunks = [chunk for one in text_block for chunk in self._encoder.chunks(one.text)]
+            self._encoder.vectors(chunks, self.cache)
 
     def save(self, path: Path | str) -> None:
         """Write a model folder, all at once. Only an empty folder or another model is replaced."""

@@ -59,7 +59,9 @@ class Project:
     def train(self, quality, *, afresh=False, **options):
         self.quality, snapshot = quality, self.tasks.snapshot()
         trainer = Trainer(self.state, self.state.status(), clinic.SCHEMA, ProjectOptions(**options))
-        trainer.record(trainer.train(snapshot, afresh=afresh, progress=lambda *_: None), snapshot)
+        if candidate := trainer.train(snapshot, afresh=afresh, progress=lambda *_: None):
+            trainer.save(candidate)
+        trainer.record(candidate, snapshot)
         assert not trainer.is_outdated and not snapshot.changes_since(trainer.trained_on()), (
             "it would train again"
         )

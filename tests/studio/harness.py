@@ -1,10 +1,12 @@
 """Drive Label Studio over plain HTTP and spanloop through its command, sharing no code with the product."""
 
 import json
+import os
+import signal
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -84,6 +86,38 @@ def window_of(task):
     return (data["window_start"], data["window_end"]) if "source_task" in data else None
 
 
+def kind_of(task):
+    """As `ask`, which calls a blind task a window."""
+    return task["data"].get("spanloop_question", {}).get("kind") or task["data"].get("ask")
+
+
+class Pause:
+    """Freezes, at a chosen stage, the jobs of a process that has these `variables`. See pause/."""
+
+    def __init__(self, folder):
+        folder.mkdir(exist_ok=True)
+        self.folder = folder
+        self.variables = {"PYTHONPATH": str(Path(__file__).parent / "pause"), "PAUSE_FOLDER": str(folder)}
+
+    def at(self, stage):
+        (self.folder / "paused").unlink(missing_ok=True)
+        (self.folder / "stage").write_text(stage)
+
+    def reached(self):
+        paused = self.folder / "paused"
+        self.job = int(wait_for(lambda: paused.exists() and paused.read_text(), "the job to freeze"))
+
+    def send(self, number):
+        with suppress(ProcessLookupError):  # The system ends a frozen orphan by itself.
+            os.kill(self.job, number)
+
+    def go_on(self):
+        # The job says that it freezes a moment before it does.
+        stat = Path(f"/proc/{self.job}/stat")
+        wait_for(lambda: not stat.exists() or stat.read_text().rpartition(")")[2][1] in "TZ", "the freeze")
+        self.send(signal.SIGCONT)
+
+
 class Backend:
     def __init__(self, site, encoder, folder):
         self.site, self.folder, self.data_dir = site, folder, folder / "data"
@@ -105,8 +139,9 @@ class Backend:
         )
         return self
 
-    def start_worker(self):
-        return self.stack.enter_context(running([SPANLOOP, "worker"], self.variables, self.folder / "log"))
+    def start_worker(self, *options, **variables):
+        command = [SPANLOOP, "worker", *options]
+        return self.stack.enter_context(running(command, self.variables | variables, self.folder / "log"))
 
     def stop(self):
         self.stack.close()

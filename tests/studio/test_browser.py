@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from examples.local_studio import USER
 from spanloop.backend.tasks import Annotation
 from tests import clinic
-from tests.studio.harness import window_of
+from tests.studio.harness import kind_of, window_of
 
 # Where a word is on the screen, whichever highlight it now sits in.
 WORD_BOX = """(container, word) => {
@@ -84,7 +84,7 @@ def test_each_kind_of_question(site, backend, page):
 
     def answer(task, kind, hint, *keys):
         """Press the keys and Ctrl+Enter. Returns the next task."""
-        assert task["data"]["ask"] == kind
+        assert kind_of(task) == kind
         expect(page.locator(".lsf-richtext__container")).to_have_text(task["data"]["body"])
         expect(page.get_by_text(hint)).to_be_visible()
         expect(page.locator(".htx-highlight")).to_have_count(0 if kind == "blind" else 2)
@@ -109,6 +109,9 @@ def test_each_kind_of_question(site, backend, page):
     switch_to("relations")
     unlinked = label_all_tasks(page, site, experts)
     switch_to("confirm")
+    for task in site.tasks(experts):  # A later verdict on the open task's text would overrule it.
+        if kind_of(task) == "confirm" and task["data"]["body"] == unlinked["data"]["body"]:
+            site.call("PATCH", f"tasks/{task['id']}/", {"overlap": 0})
     accepted = answer(unlinked, "relations", "Link the marked entities")
     page.on("dialog", lambda dialog: dialog.accept())
     rejected = answer(accepted, "confirm", "Does the text say this?")

@@ -6,6 +6,7 @@ from dataclasses import replace
 from spanloop.corpus import Span
 from spanloop.corpus.formats import jsonl
 from tests import clinic
+from tests.studio.harness import kind_of
 
 GOLD = clinic.sentences(90)
 
@@ -36,7 +37,7 @@ def test_held_out_text_is_never_learned_and_keeps_a_worse_model_out(site, backen
 
     # Blind tasks show nothing, in the stream or in the table.
     assert site.next_task(project_id)["predictions"][0]["result"]
-    blind = [task for task in site.tasks(project_id) if task["data"].get("ask") == "blind"]
+    blind = [task for task in site.tasks(project_id) if kind_of(task) == "blind"]
     assert len(blind) == 4
     selected = {
         "selectedItems": {"all": False, "included": [blind[0]["id"], blind[0]["data"]["source_task"]]}

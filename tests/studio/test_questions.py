@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests import clinic
-from tests.studio.harness import window_of
+from tests.studio.harness import kind_of, window_of
 
 GOLD = {one.text: one for one in clinic.sentences(70)}
 FIRST, REST = list(GOLD.values())[:30], list(GOLD.values())[30:]
@@ -25,7 +25,7 @@ def shape(task):
 
 def serve(site, project_id, kind):
     """The next task of a kind, past whatever comes before it."""
-    while (task := site.next_task(project_id))["data"]["ask"] != kind:
+    while kind_of(task := site.next_task(project_id)) != kind:
         site.submit(task, [], was_cancelled=True)
     return task
 
@@ -43,7 +43,7 @@ def test_each_kind_across_two_projects_gives_one_export_and_the_right_facts(site
     backend.start().run("connect", "--project", main, "--companion", experts, "--extra-params", options)
     status = backend.settled(main)
     assert status.error is None
-    kinds = {one: {task["data"].get("ask") for task in site.tasks(one)} for one in (main, experts)}
+    kinds = {one: set(map(kind_of, site.tasks(one))) for one in (main, experts)}
     assert kinds[main] == {None, "entities", "blind", "stop"}
     assert {"confirm", "stop"} <= kinds[experts] <= {"confirm", "relations", "stop"}
 
@@ -61,7 +61,7 @@ def test_each_kind_across_two_projects_gives_one_export_and_the_right_facts(site
     assert shape(tagged) == (2, 0)
     site.submit(tagged, clinic.answer(GOLD[tagged["data"]["body"]])[:2])
     blind = serve(site, main, "blind")
-    assert shape(blind) == (0, 0)
+    assert shape(blind) == (0, 0) and blind["data"]["ask"] == "window"
     site.answer(blind, GOLD.values())
     assert backend.settled(main).annotations == len(FIRST) + 4
 

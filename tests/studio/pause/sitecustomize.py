@@ -16,6 +16,8 @@ FOLDER = Path(os.environ["PAUSE_FOLDER"])
 def has_reached(stage, source, target):
     if stage == "saving":  # The model is written, and about to be moved into place.
         return target.parent.name == "models"
+    if stage == "shard":  # A worker has scored it, and is about to hand it in.
+        return target.suffix == ".npz"
     return target.name == "status.json" and json.loads(source.read_text())["activity"].startswith(stage)
 
 
