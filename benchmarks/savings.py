@@ -1,12 +1,14 @@
-"""Run the simulations behind docs/savings.md, and print their tables and draw their plots.
+"""Run the simulations behind docs/savings.md.
 
     python -m benchmarks.savings DATA --out RESULTS [--cache-dir FOLDER] [RUN_PATTERN]...
 
-DATA holds cmeie-disease and ade. Runs resume, and several processes can share the work.
+DATA holds cmeie-disease and ade. Runs resume, and several processes can share the work. Each finished
+curve is copied to RESULTS/curves, for `benchmarks.savings_report`.
 """
 
 import random
 import re
+import shutil
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import replace
@@ -51,7 +53,7 @@ def respaced(document: Document) -> Document:
 
 @cache
 def ade_with_negatives(data: Path, *, tuning: bool = False) -> tuple[list[Document], list[Document]]:
-    """A pool and a test set, each half without a relation. For `tuning`, the test set is cut from training."""
+    """A pool and a test set, each half without a relation. `tuning` cuts the test set from training."""
     training, test, _ = read_corpus(data, "ade")
     positives, test = list(map(respaced, training)), list(map(respaced, test))
     known = {document.text for document in positives + test}
@@ -102,10 +104,9 @@ def run(data: Path, out: Path, cache_dir: Path, names: Sequence[str]) -> None:
             for point in simulation.rounds():
                 if point["round"] == 0 and simulation.ledger.kinds.total() == point["tasks"]:
                     first_models[start] = simulation.learned
-                click.echo(
-                    f"{name} round {point['round']}: {point['budget_spent']:.1%}, F1 {100 * point['f1']:.1f}, "
-                    f"{point['trained']}, {point['cpu_seconds']:.0f} CPU s"
-                )
+                click.echo(f"{name}: {point['budget_spent']:.1%} spent, F1 {100 * point['f1']:.1f}")
+            (out / "curves").mkdir(exist_ok=True)
+            shutil.copy(out / name / "curve.jsonl", out / "curves" / f"{name}.jsonl")
         except SimulationError as error:
             click.echo(f"{name}: {error}")
 

@@ -193,7 +193,7 @@ class Project:
     def queued_windows(self, count: int) -> list[dict[str, Any]]:
         query = {"project": self.id, "page_size": count, "query": json.dumps({"ordering": ["-tasks:id"]})}
         tasks = self.api("GET", "/tasks/", params=query)["tasks"]
-        asked = (task for task in tasks if task["data"].get("ask", "blind") != "blind")
+        asked = (task for task in tasks if "ask" in task["data"] and "spanloop_question" not in task["data"])
         waiting = (task for task in asked if not task["total_annotations"])
         return [{"id": task["id"], "data": task["data"]} for task in waiting]
 

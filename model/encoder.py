@@ -161,7 +161,8 @@ class Encoder:
         """
         if self.tuned_from is None:
             return self.vectors(chunks, cache)
-        pretrained, tuned = self._pretrained, {}
+        pretrained = self._pretrained
+        tuned: dict[str, Tensor] = {}
 
         @torch.no_grad()
         def encode_both(batch: Sequence[Chunk]) -> list[Tensor]:

@@ -42,7 +42,7 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     tall = matrix.shape[0] > matrix.shape[1]
     wide = matrix.T if tall else matrix
     wide = (wide / (wide.norm() + 1e-7)).to(hardware().dtype).contiguous()
-    result = None
+    result: Tensor | None = None
     if wide.dtype == torch.float32 and wide.is_cpu:
         with suppress(torch.linalg.LinAlgError):  # LAPACK may give up on a matrix of low rank
             result = _by_eigenvalues(wide)

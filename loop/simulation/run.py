@@ -169,7 +169,7 @@ class Simulation:
             recipe=plan.recipe,
             progress=self.progress,
         )
-        answered = []
+        answered: list[Ask] = []
         for ask in outcome.asks:
             if not ledger.settle(ask, limit=self.budget):
                 return answered, True
