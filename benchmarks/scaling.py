@@ -1,4 +1,4 @@
-"""CPU time and peak memory of every command, route and Python call, on one input and on ten times as much.
+"""CPU time and peak memory of every command and route, on one input and on ten times as much.
 
 DATA holds the folders cmeie-44, bc5cdr and terms. The encoder is a tiny random one, which would otherwise
 hide everything else. Each finished part is one file in --out and is not repeated. Needs Linux.
@@ -28,16 +28,17 @@ from benchmarks.workbench import (
     studio_login,
     studio_option,
     unlabelled,
+    wait_for,
     write,
 )
 from spanloop.backend.app import create_app
 from spanloop.backend.service import Service
 from spanloop.backend.settings import load_settings
+from spanloop.backend.state import ProjectState
 from spanloop.backend.transfer.outputs import SUFFIXES
 from spanloop.cli.main import main as spanloop
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats import read_documents
-from spanloop.corpus.scoring import evaluate
 
 # The file, and the documents of the small input: sentences in Chinese, abstracts in English.
 CORPORA = {"chinese": ("cmeie-44/train.jsonl", 100), "english": ("bc5cdr/train.pubtator", 10)}
@@ -123,63 +124,76 @@ def _project_commands(given: Input, site: Project) -> Costs:
         "models pin": [site.status()["model"]],
         "models unpin": [],
         "models rollback": [],
+        "tidy": ["--yes", "--idle-hours", 0],
     }
     for name, arguments in commands.items():
         yield name, _cost(site.spanloop(*name.split(), *arguments, "--project", site.id))
 
 
+def _routes(given: Input, site: Project, alone: Callable[..., Cost]) -> Costs:
+    queries = {"/projects/N/facts/export": {"to": "csv"}}
+    label = Schema.of(given.documents).entities[0]
+    forms = {
+        "/projects/N": {"action": "unpin"},
+        "/projects/N/review": {"action": "dismiss", "key": "none"},
+        "/projects/N/dictionary": {"action": "add", "term": given.terms[0], "as": label},
+    }
+
+    def call(method: str, route: str) -> None:
+        address, origin = route.replace("/N", f"/{site.id}"), str(site.backend.base_url).rstrip("/")
+        form = forms[route] if method == "POST" else None
+        response = site.backend.request(
+            method, address, params=queries.get(route), data=form, headers={"Origin": origin}
+        )
+        if response.is_error:
+            response.raise_for_status()
+
+    for route, answers_get in routes():
+        if answers_get and "<" not in route:
+            # The first call also imports, and fills what the server keeps.
+            yield f"{route}, first call", alone(partial(call, "GET", route), once=True)
+            yield route, alone(partial(call, "GET", route))
+    for route in forms:
+        yield f"{route}, POST", alone(partial(call, "POST", route))
+    for route in ("/setup", "/webhook"):
+        yield route, alone(partial(site.call, route))
+
+
 def project(given: Input) -> Costs:
     site = Project(given.folder, given.login() | _ONE_THREAD | {"SPANLOOP_ENCODER": str(given.encoder)})
-    cut = len(given.others) // 2
+    cut, done = len(given.others) // 2, list[Run]()
     with site.imported([*given.documents, *unlabelled(given.others[:cut])]) as imported:
         yield "import", _cost(imported)
         with site.serving() as server:
-            with_jobs = partial(measure, partial(family, server.pid), once=True)
             alone = partial(measure, lambda: [Path(f"/proc/{server.pid}")])
-            connected: list[Run] = []
-            first = with_jobs(lambda: (connected.append(site.connect()), site.settled()))
-            yield from (("connect", _cost(connected[0])), ("serve: the first round", first))
-            site.next_answer()()
-            before = site.settled()
-            again = with_jobs(lambda: (site.call("/train"), site.wait_for_queue(before), site.settled()))
-            yield "/train, and its round", again
+
+            def with_jobs(action: Callable[[], object]) -> Cost:
+                def until_idle() -> None:
+                    action()
+                    state = ProjectState.find(given.folder / "data", site.id)
+                    wait_for(lambda: not state.has_work() or state.status().error, "the jobs to end")
+                    site.status()  # fails on an error
+
+                return measure(partial(family, server.pid), until_idle, once=True)
+
+            yield "serve: the first round", with_jobs(lambda: done.append(site.connect()))
+            yield "connect", _cost(done.pop())
+            yield "serve: one annotation", with_jobs(site.next_answer())
+            yield "/train, and its round", with_jobs(partial(site.call, "/train"))
+            command = partial(site.spanloop, "preannotate", "--project", site.id)
+            yield "preannotate: its jobs", with_jobs(lambda: done.append(command()))
+            yield "preannotate", _cost(done.pop())
+            yield "doctor", _cost(site.spanloop("doctor", "--project", site.id))
             tasks = as_tasks(given.others[cut:])
             site.call("/predict", tasks[:1])  # loads the model
             yield "/predict", alone(partial(site.call, "/predict", tasks), once=True)
-            for route, answers_get in routes():
-                if answers_get and "<" not in route:
-                    address = route.replace("/N", f"/{site.id}")
-                    site.backend.get(address)  # imports what it needs
-                    yield route, alone(lambda at=address: site.backend.get(at).raise_for_status())
-            for route in ("/setup", "/webhook"):
-                yield route, alone(partial(site.call, route))
+            yield from _routes(given, site, alone)
             site.settled()
         yield from _project_commands(given, site)
         yield "disconnect", _cost(site.spanloop("disconnect", "--project", site.id))
 
 
-def python(given: Input) -> Costs:
-    import torch
-
-    from spanloop import model
-
-    torch.set_num_threads(1)
-    here, texts = partial(measure, lambda: [Path("/proc/self")]), [one.text for one in given.others]
-    gold, folder, trained = write(given.folder / "gold.jsonl", given.documents), given.folder / "model", []
-    train = partial(model.train, encoder=str(given.encoder), effort="quick", updatable=True)
-    yield "read_documents()", here(lambda: list(read_documents(gold)))
-    yield "train()", here(lambda: trained.append(train(given.documents)))
-    extractor, changed = trained[0], [one.text for one in given.documents[::10]]
-    yield "update()", here(lambda: model.update(extractor, given.documents, changed))
-    yield "save()", here(lambda: extractor.save(folder))
-    yield "load()", here(lambda: model.load(folder))
-    yield "predict() and analyse()", here(lambda: extractor.predict(texts))
-    yield "link()", here(lambda: extractor.link(given.others))
-    yield "evaluate()", here(lambda: evaluate(given.documents, given.documents))
-
-
-# A child's peak memory starts at its parent's, so the part that loads torch here comes last.
-PARTS = {"files": files, "project": project, "python": python}
+PARTS = {"files": files, "project": project}
 
 
 def _commands(group: click.Group) -> Iterator[str]:
