@@ -47,6 +47,10 @@ services:
     <<: *spanloop
     ports:
       - 127.0.0.1:9090:9090
+    networks:
+      default:
+        # Label Studio makes no webhook for a host name without a dot.
+        aliases: [backend.internal]
 
   worker:
     <<: *spanloop
