@@ -23,7 +23,7 @@ def text_hash(text: str) -> int:
 
 def validation_texts(documents: Sequence[Document]) -> set[str]:
     """A tenth of the texts, 1,000 at most. A hash picks them, so the cut hardly changes between rounds."""
-    checked = [one for one in documents if one.reviewed or one.tagged]
+    checked = [one for one in documents if one.reviewed or one.tagged or one.checked_pairs]
     texts = {document.text for document in checked}
     # A long text counts as several.
     weights = {one.text: max(1, len(one.spans) // 10) for one in checked}

@@ -46,8 +46,7 @@ def total_loss(network: Network, vectors: Tensor, batch: Batch, answers: Answers
     loss += _binary(spans.types, types, torch.cat([present, logits > IMPOSSIBLE], dim=1)[..., None])
     if network.relations:
         paired = torch.cat([present, network.worth_pairing(logits)], dim=1)
-        # A wrong span is in no triple, so its pairs are all known. But where only entities were asked
-        # for, those negatives would come without their positives.
+        # A wrong span in reviewed text is in no triple, so its pairs are all known.
         refuted = _touching(answers.reviewed)[rows, places[..., 0], places[..., 1]]
         settled = torch.cat([answers.settled, refuted], dim=1)
         loss += PAIR_WEIGHT * _pair_loss(
@@ -70,10 +69,14 @@ def _pair_loss(
     checked = torch.zeros_like(known)
     checked[answers.checked.unbind(-1)] = True
     checked = checked | checked.mT
-    wanted = paired[:, :, None] & paired[:, None, :] & known | checked
     known |= checked
+    row = torch.arange(len(states), device=states.device)[:, None]
+    only_tagged = _touching(answers.tagged & ~answers.reviewed)[row, *spans.places.unbind(-1)]
+    unasked = (only_tagged[:, :, None] | only_tagged[:, None, :]) & ~known
+    wanted = paired[:, :, None] & paired[:, None, :] & (known | unasked) | checked
     link_rows, link_heads, link_tails, link_labels, bags = answers.links.unbind(-1)
     wanted[link_rows, link_heads, link_tails] = True
+    unasked[link_rows, link_heads, link_tails] = False
     pairs = wanted.nonzero()
     rows, heads, tails = pairs.unbind(-1)
     logits = network.relate(states, batch, spans, pairs)
@@ -88,4 +91,12 @@ def _pair_loss(
     # The odds of a bag are the sum of its links' odds, so any one of them can satisfy it.
     odds = logits[linked, :, link_labels].double().exp()
     bag_logits = odds.new_zeros(answers.bags, 2).index_add(0, bags, odds).log().float()
-    return (functional.softplus(logits) * negative).sum() + functional.softplus(-bag_logits).sum()
+    # Where only entities were asked for, a triple with a wrong end is false. Such negatives alone would
+    # sink all triples, so one between true entities is taken to be as likely as the linker thinks.
+    expected = logits[:, 1].detach().sigmoid() * both_true[:, None]
+    guessed = functional.binary_cross_entropy_with_logits(logits[:, 0], expected, reduction="none")
+    return (
+        (functional.softplus(logits) * negative).sum()
+        + functional.softplus(-bag_logits).sum()
+        + (guessed * unasked[rows, heads, tails][:, None]).sum()
+    )
