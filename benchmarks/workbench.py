@@ -20,6 +20,7 @@ import click
 import httpx
 
 from examples.local_studio import environment, free_port, label_studio, running
+from spanloop.backend.state import ProjectState, Status
 from spanloop.corpus import Document
 from spanloop.corpus.formats import jsonl
 
@@ -151,19 +152,34 @@ class Project:
             raise click.ClickException(f"The backend reports: {status['error']}")
         return status
 
+    def until(self, condition: Callable[[Status], object], what: str) -> Status:
+        """It reads the stored status, since a command for each look would take a core from the backend."""
+        state = ProjectState.find(self.folder / "data", self.id)
+
+        def is_met() -> bool:
+            if (status := state.status()).error:
+                raise click.ClickException(f"The backend reports: {status.error}")
+            return bool(condition(status))
+
+        wait_for(is_met, what)
+        return state.status()
+
     def settled(self) -> dict[str, Any]:
-        wait_for(lambda: self.status()["job"] == "none", "the jobs to end", pause=2)
+        state = ProjectState.find(self.folder / "data", self.id)
+        self.until(lambda _: not state.has_work(), "the jobs to end")
         return self.status()
 
     def wait_for_queue(self, before: Mapping[str, Any] | None = None) -> None:
         """Until there has been a training, and then a new queue, since the status `before`."""
         rounds, trainings = (before["rounds"], len(before["models"])) if before else (0, 0)
 
-        def is_queued() -> bool:
-            status = self.status()
-            return bool(status["rounds"] > rounds and len(status["models"]) > trainings)
+        def is_queued(status: Status) -> bool:
+            nonlocal rounds
+            if len(status.history) == trainings:
+                rounds = status.rounds  # A refill by the old model does not count.
+            return status.rounds > rounds
 
-        wait_for(is_queued, "a new queue", pause=0.5)
+        self.until(is_queued, "a new queue")
 
     def body(self, route: str, tasks: Iterable[Mapping[str, Any]] = ()) -> dict[str, Any] | None:
         """What Label Studio sends to a route."""
