@@ -11,6 +11,7 @@ from spanloop.backend.records import Pairing, Tally
 from spanloop.backend.tasks import Annotation, Task
 from spanloop.corpus import Document
 from spanloop.corpus.scoring import Score
+from spanloop.loop.asks import Kind
 from spanloop.loop.insight.people import Rate, agreements, working_seconds
 
 # Acceptance is set against the present model, so only the last tasks count.
@@ -64,6 +65,13 @@ def pairings(versions: Mapping[str, Mapping[str, Document]]) -> list[Pairing]:
     ]
 
 
+def _accepted(given: Sequence[Submission], kind: Kind) -> Rate:
+    """Kinds are counted apart, since a narrow question is more often right as it is asked."""
+    fates = (one.annotation.accepted for one in given if one.task.kind == kind)
+    latest = [fate for fate in fates if fate is not None][-LATELY:]
+    return Rate(sum(latest), len(latest))
+
+
 def tallies(given: Sequence[Submission]) -> tuple[Tally, list[Tally], list[Tally]]:
     """The work in all, by annotator and by kind of task."""
     kinds: defaultdict[str, list[Submission]] = defaultdict(list)
@@ -76,15 +84,13 @@ def tallies(given: Sequence[Submission]) -> tuple[Tally, list[Tally], list[Tally
 
     def tally(name: str, own: Sequence[Submission]) -> Tally:
         times = [time for one in own if (time := seconds[one.annotation.id]) is not None]
-        # Narrower questions are easier to get right than the blind sentences that set the bar.
-        fates = [one.annotation.accepted for one in own if one.task.kind == "window"]
-        fates = [fate for fate in fates if fate is not None][-LATELY:]
         return Tally(
             name=name,
             annotations=len(own),
             seconds=sum(times),
             median_seconds=median(times) if times else None,
-            accepted=Rate(fates.count(True), len(fates)),
+            accepted=_accepted(own, "window"),
+            confirmed=_accepted(own, "confirm"),
         )
 
     annotators = [tally(name, own) for name, own in _by_name(given).items()]

@@ -310,7 +310,7 @@ def examine(
         report(finding)
         return [finding]
     secrets = settings.label_studio_api_key, settings.password, settings.redis_url
-    checkup.hide([*(secret and secret.get_secret_value() for secret in secrets), os.environ.get("HF_TOKEN")])
+    checkup.hide([*(one.get_secret_value() for one in secrets if one), os.environ.get("HF_TOKEN")])
     if settings.redis_url:
         password = (
             settings.redis_url.get_secret_value().rpartition("@")[0].partition("://")[2].partition(":")[2]

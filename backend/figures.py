@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from spanloop.backend import preannotation
 from spanloop.backend.records import Dismissed, Review, Tally, Work
 from spanloop.backend.state import ModelRecord, ProjectState, Status
 from spanloop.corpus.scoring import Score
@@ -75,9 +76,11 @@ def _work(work: Work, score: HeldOutScore | None) -> Figures:
 
     def tally(one: Tally) -> Figures:
         return {
-            **one.model_dump(exclude={"accepted"}),
+            **one.model_dump(exclude={"accepted", "confirmed"}),
             "accepted_unchanged": one.accepted.value,
             "tasks_with_suggestions": one.accepted.cases,
+            "confirmed_unchanged": one.confirmed.value,
+            "confirm_tasks": one.confirmed.cases,
             "accepts_too_many": accepts_too_many(one.accepted, exact, precision),
         }
 
@@ -117,6 +120,9 @@ def project_figures(state: ProjectState) -> Figures:
         "rounds": status.rounds,
         "annotations": status.annotations,
         "queued_windows": status.waiting,
+        "preannotating": preannotation.is_ordered(state),
+        "preannotation": status.preannotation
+        and status.preannotation.model_dump(exclude={"order", "last_task"}),
         "held_out_texts": status.held_out_texts,
         "model": model and model.version,
         "model_folder": model and str(state.model_path(model.version)),

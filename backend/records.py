@@ -103,7 +103,8 @@ class Tally(BaseModel):
     annotations: int
     seconds: float
     median_seconds: float | None
-    accepted: Rate  # unchanged, of the last tasks that had suggestions
+    accepted: Rate  # unchanged, of the last windows that had suggestions
+    confirmed: Rate  # likewise, of the last confirm tasks
 
 
 class Pairing(BaseModel):

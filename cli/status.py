@@ -40,7 +40,8 @@ def _people(figures: dict[str, Any]) -> Iterator[_Line]:
     for one in figures["annotators"]:
         doubt = ", more than the model's record allows" if one["accepts_too_many"] else ""
         accepted = f"accepted as is: {percent(one['accepted_unchanged'])}{doubt}"
-        yield "annotator", f"{one['name']}: {one['annotations']} annotations, {accepted}"
+        confirmed = f", confirmed: {percent(one['confirmed_unchanged'])}" if one["confirm_tasks"] else ""
+        yield "annotator", f"{one['name']}: {one['annotations']} annotations, {accepted}{confirmed}"
     for pair in figures["agreement"]:
         spans, triples = (
             TOO_FEW if pair[f1] is None else points(pair[f1]) for f1 in ("span_f1", "triple_f1")
@@ -54,6 +55,8 @@ def _lines(figures: dict[str, Any]) -> Iterator[_Line]:
     yield from ((key, figures[key]) for key in ("pinned", "companion") if figures[key])
     if figures["models"] and (latest := figures["models"][-1])["refused"]:
         yield "refused", f"{latest['version']}: {latest['refused']}"
+    if run := figures["preannotation"]:
+        yield "pre-annotated", f"{run['done']} of {run['total']} tasks, by {run['version']}"
     yield from _scores(figures)
     yield from _people(figures)
     yield from (("notes", note) for note in figures["notes"])

@@ -9,7 +9,7 @@ from typing import Any
 from flask import Blueprint, Response, g, request, url_for
 from werkzeug.exceptions import BadRequest, NotFound, TooManyRequests
 
-from spanloop.backend import versions
+from spanloop.backend import preannotation, versions
 from spanloop.backend.facts import stored_facts
 from spanloop.backend.figures import current_projects, job_figures, project_figures
 from spanloop.backend.guard import check_form
@@ -54,7 +54,8 @@ def _search() -> str:
 def _back_to(page: str, state: ProjectState, done: str, **changes: str) -> Response:
     """A form's action carries its page's query, so that the reader keeps their place."""
     query: dict[str, Any] = {key: request.args.get(key) for key in ("q", "origin", "label", "show", "page")}
-    address = url_for(f"pages.{page}", project_id=state.project_id, done=done, **query | changes)
+    query |= changes
+    address = url_for(f"pages.{page}", project_id=state.project_id, done=done, **query)
     return Response(status=303, headers={"Location": address})
 
 
@@ -160,10 +161,15 @@ def pages(service: Service) -> Blueprint:
         return render("job.html", figures=job_figures(state, state.status()) | {"project": state.project_id})
 
     @route("", "POST")
-    def change_model(state: ProjectState) -> Response:
-        action = _choice("action", "train", "pin", "unpin", "roll-back")
+    def change_project(state: ProjectState) -> Response:
+        action = _choice("action", "train", "preannotate", "stop-preannotating", "pin", "unpin", "roll-back")
         if action == "train":
             ask(state, "train")
+        elif action == "preannotate":
+            preannotation.order(state)
+            service.dispatcher.wake()
+        elif action == "stop-preannotating":
+            preannotation.cancel(state)
         elif action == "pin":
             versions.pin(state, request.form.get("version", ""))
         else:

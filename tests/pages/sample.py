@@ -68,7 +68,7 @@ class Sample:
                 sources[index], "window", prefill(_as_suggested(shown), "window"), lead_time=seconds, **BO
             )
 
-        text = f"\u202e\ud83d{MARKUP}导致头痛"
+        text = f"\u202e\x1b{MARKUP}导致头痛"
         spans = Span(2, 2 + len(MARKUP), "药物"), Span(len(text) - 2, len(text), "症状")
         self.turned = Document("", text, spans, (Relation(1, 0, "引起"),))
         self.turned_task = self.tasks.ask(

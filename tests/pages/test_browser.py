@@ -7,9 +7,11 @@ import pytest
 from playwright.sync_api import expect
 from werkzeug.serving import make_server
 
+from spanloop.backend import preannotation
 from spanloop.backend.app import create_app
 from spanloop.backend.service import Service
 from spanloop.backend.settings import load_settings
+from spanloop.backend.state import Preannotation
 from spanloop.backend.terms import TermStore
 from tests.pages.sample import MARKUP
 from tests.studio.conftest import page as page
@@ -72,7 +74,7 @@ def test_a_project_lead_uses_every_page(page, sample, address):
     page.goto(f"{address}/projects/1")
     expect(page.get_by_role("heading", level=1)).to_have_text(SHOWN_TITLE)
     for tab in look_at_each_tab(page):
-        expect(main).to_contain_text("82.4" if tab == "Overview" else MARKUP)
+        expect(main).to_contain_text({"Overview": "82.4", "Facts": "1–50 of 66"}.get(tab, MARKUP))
 
     # Facts
     page.get_by_label("Search").fill("onerror")
@@ -114,6 +116,12 @@ def test_a_project_lead_uses_every_page(page, sample, address):
     expect(page.get_by_role("rowheader", name="spanloop-4")).to_contain_text("Pinned")
     press(page, "Unpin")
     assert sample.state.status().model.version == "spanloop-7"
+    press(page, "Pre-annotate all tasks")
+    assert preannotation.is_ordered(sample.state)
+    sample.change_status(preannotation=Preannotation(order="all", done=2000, total=9000))
+    press(page, "Stop")
+    assert not preannotation.is_ordered(sample.state)
+    expect(main).to_contain_text("2,000 of 9,000 tasks")
     press(page, "Train now")
     with sample.state.lock():
         assert "train" in sample.state.take_requests()

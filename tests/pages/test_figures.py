@@ -16,7 +16,8 @@ from spanloop.cli.main import main
 from spanloop.corpus import Relation
 from spanloop.loop.insight.claims import claims_of
 from tests import clinic
-from tests.pages.sample import HELD_OUT, TITLE
+from tests.backend.questions import prefill, regions
+from tests.pages.sample import BO, HELD_OUT, SENTENCES, TITLE
 
 
 def status(service, *options, project=1):
@@ -56,6 +57,19 @@ def test_rubber_stamping_shows_against_a_model_that_errs(sample):
     model.held_out.entities.predicted *= 2
     sample.change_status(model=model)
     assert flags() == [False, True]
+
+
+def test_confirm_tasks_have_a_rate_of_their_own(service, sample, client):
+    for index, one in enumerate(SENTENCES[:20]):
+        asked = {"spans": [span.key for span in one.spans], "label": one.relations[0].label}
+        shown = prefill(one.text, "confirm", **asked)
+        sample.tasks.ask(
+            sample.tasks.all[index], "confirm", shown if index < 15 else regions(shown), **asked, **BO
+        )
+    sample.refresh()
+    _, bo = project_figures(sample.state)["annotators"]
+    assert (bo["accepted_unchanged"], bo["confirmed_unchanged"]) == (1, 15 / 20)
+    assert "confirmed: 75%" in status(service) and ">75%<" in client.get("/projects/1").text
 
 
 def test_the_command_prints_text_that_cannot_steer_a_terminal(service, sample):

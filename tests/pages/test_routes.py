@@ -2,6 +2,7 @@
 
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import pytest
 
@@ -76,6 +77,14 @@ def test_a_mistake_gets_a_page_that_names_it(sample, client, path, form, code, c
     response = client.open(path, method="POST" if form else "GET", data=form, headers=OURS | BROWSER)
     assert (response.status_code, response.mimetype) == (code, "text/html")
     assert cause in response.text
+
+
+def test_half_a_character_in_a_task_breaks_no_page(sample, client):
+    text = sample.turned.text.replace("\x1b", "\ud83d")
+    sample.tasks.source(text, clinic.answer(replace(sample.turned, text=text)))
+    sample.refresh()
+    assert {client.get(path).status_code for path in [*PAGES, "/metrics"]} == {200}
+    assert "&lt;U+D83D&gt;&lt;img" in client.get("/projects/1/review").text.replace("<mark>", "")
 
 
 def test_a_browser_is_sent_from_the_root_to_the_projects(client):
