@@ -126,8 +126,8 @@ def _from_table(file: InputFile, types: Labels, relations: Labels) -> Iterator[_
         if len(row.cells) > width:
             raise file.error(row.number, "more cells than columns; put a name that holds a comma in quotes")
         if not header or row.cells != first.cells:  # Joined files repeat their header.
-            cells = {part: row.cell(column) for part, column in columns.items()}
-            yield _Listed(row.number, **(fixed | cells))
+            cells: dict[str, Any] = {part: row.cell(column) for part, column in columns.items()}
+            yield _Listed(row.number, **cells, **fixed)
 
 
 def _from_json(file: InputFile) -> Iterator[_Listed]:
@@ -210,7 +210,7 @@ def read_facts(
 
     @cache
     def label_of(spelling: str) -> str | None:
-        alike = (name for name in relations.names if heading(name) == heading(spelling))
+        alike = (name for name in relations.names if heading(name) == heading(spelling.rstrip(".。")))
         return (relations.find(spelling) or next(alike, None)) if spelling else default
 
     def type_of(row: _Listed, label: str, end: int) -> str:
@@ -236,7 +236,7 @@ def read_facts(
     def fact_of(row: _Listed) -> Fact | None:
         if not (row.head and row.tail):
             if (row.head or row.tail) and row.relation and label_of(row.relation):
-                raise TermError("this fact lacks a name; unmerge the cells, and give each row both names")
+                raise TermError("this fact lacks a name; give it both, and in a sheet unmerge the cells")
             file.notes.add("rows without two names left out", f"line {row.line}" if row.line else "")
         elif label := label_of(row.relation):
             if not row.is_directed and is_backwards(row, label):

@@ -41,7 +41,7 @@ def read(tmp_path):
             "\ufeffOur list;;\r\n\r\n客体;关系;主体\r\n rash ;causes;aspirin\r\n头痛;causes;布洛芬\r\n;;",
             TYPES,
         ),
-        ("aspirin,causes,rash\n布洛芬,causes,头痛", TYPES),
+        ("aspirin,causes,rash\n布洛芬,causes.,头痛", TYPES),
         ("1\taspirin\trash\tcauses\n2\t布洛芬\t头痛\tcauses", TYPES),
         ("aspirin,Drug,causes,rash,Effect\n布洛芬,drug,causes,头痛,effect", {}),
         ("aspirin,rash\n布洛芬,头痛", TYPES | {"relation": "causes"}),

@@ -173,12 +173,17 @@ def test_a_project_that_is_missing_unconnected_or_unfit(site, backend):
 def test_settings_that_someone_changed_in_the_project(site, backend):
     for check, change, advice in (
         ("sampling", {"sampling": "Sequential sampling"}, "ignores the ranking"),
-        ("sampling", {"show_collab_predictions": False}, "prelabel"),
         ("sampling", {"model_version": ""}, "random"),
         ("labeling config", {"label_config": clinic.CONFIG}, "context control"),
     ):
         with changed(site, f"projects/{backend.project}", **change):
             assert advice in only_fault(check, backend.project)
+    with changed(site, f"projects/{backend.project}", show_collab_predictions=False):
+        assert "prelabel" in only_fault("sampling", backend.project)
+    # Label Studio has cleared the model version too, which the doctor's next fix must mend.
+    assert "Start Training" in only_fault("sampling", backend.project)
+    backend.work(backend.project, "train")
+    assert faults(backend.project) == {}
 
 
 def test_the_webhook_and_its_secret(site, backend):

@@ -7,6 +7,7 @@ import pytest
 from spanloop.backend import tidying
 from tests import clinic
 from tests.studio.by_hand import backend_by_hand, command
+from tests.studio.harness import kind_of
 
 GOLD = clinic.sentences(40)
 
@@ -64,10 +65,8 @@ def test_tidy_removes_only_what_nobody_can_miss(site, backend, projects, monkeyp
     status = backend.work(main)
     queue = {*status.ranked, *status.companion.ranked}
     tasks = site.tasks(main) + site.tasks(second)
-    assert any(task["data"].get("ask") == "blind" and task["id"] not in queue for task in tasks)
-    stale = [
-        one for one in tasks if one["data"].get("ask") in ("window", "confirm") and one["id"] not in queue
-    ]
+    assert any(kind_of(task) == "blind" and task["id"] not in queue for task in tasks)
+    stale = [one for one in tasks if kind_of(one) in ("window", "confirm") and one["id"] not in queue]
     answered, skipped, drafted, opened, foreign, late, racing, *litter = stale
     assert {task["project"] for task in litter} == {main, second}
     site.submit(answered, [])
