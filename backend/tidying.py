@@ -1,4 +1,4 @@
-"""Remove questions that nobody answered and that later rounds have overtaken.
+"""Remove unanswered questions that later rounds have overtaken, and predictions that later ones have.
 
 Label Studio shows no locks, and the submit of a task fails once it, or the prediction that it cites,
 is deleted. So a task that may be open is left alone, and each is read again just before it goes.
@@ -9,7 +9,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from datetime import UTC, datetime, timedelta
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any
 
 from pydantic import BaseModel
@@ -34,6 +34,7 @@ _UNTOUCHED = [
     _condition("cancelled_annotations", "equal", "Number", 0),
     _condition("draft_exists", "equal", "Boolean", False),
 ]
+_HAS_SEVERAL_PREDICTIONS = _condition("total_predictions", "greater", "Number", 1)
 
 
 class _Prediction(BaseModel):
@@ -73,6 +74,11 @@ def _is_unanswered(task: Task) -> bool:
     return is_ours and not task.annotations
 
 
+def _is_users(task: Task) -> bool:
+    """It gains a prediction each time that a new model pre-annotates the project."""
+    return task.window is None and not task.is_stop
+
+
 @dataclass(frozen=True)
 class Tidier:
     studio: Studio
@@ -87,8 +93,8 @@ class Tidier:
         # A former companion has no queue, and its ranks were tagged like the main project's.
         return status if project_id == self.state.project_id else Link(ranked_under=status.ranked_under)
 
-    def _read(self, project_id: int, ids: Sequence[int]) -> list[_LiveTask]:
-        among = {"conjunction": "and", "items": [_condition("id", "in_list", "Number", list(ids))]}
+    def _read(self, project_id: int, ids: Sequence[int], *only: object) -> list[_LiveTask]:
+        among = {"conjunction": "and", "items": [_condition("id", "in_list", "Number", list(ids)), *only]}
         with self.studio.calling(f"read the tasks of project {project_id}"):
             page: Any = self.studio.sdk.tasks.list(
                 project=project_id,
@@ -99,8 +105,9 @@ class Tidier:
             ).response
         return [_LiveTask.model_validate(task, from_attributes=True) for task in page.tasks if task.id in ids]
 
-    def _batches(self, project_id: int, ids: Sequence[int]) -> Iterator[list[_LiveTask]]:
-        return (self._read(project_id, ids[start : start + _BATCH]) for start in range(0, len(ids), _BATCH))
+    def _batches(self, project_id: int, ids: Sequence[int], *only: object) -> Iterator[list[_LiveTask]]:
+        for start in range(0, len(ids), _BATCH):
+            yield self._read(project_id, ids[start : start + _BATCH], *only)
 
     def _sorter(self, project_id: int) -> Callable[[_LiveTask, Litter], None]:
         link = self._link(project_id)
@@ -112,13 +119,18 @@ class Tidier:
         )
 
         def sort(task: _LiveTask, litter: Litter) -> None:
-            if not _is_unanswered(task):
+            if task.annotations:
                 return
             long_ago = datetime.now(UTC) - self.patience
             predictions = sorted(task.predictions, key=lambda one: one.id)
             live = [one for one in predictions if one.is_live]
             ranks = [one for one in predictions if one.model_version in tags and not one.is_live]
-            if task.kind == "blind":
+            pairs = (*pairwise(live), *pairwise(ranks))
+            old = [one.id for one, newer in pairs if newer.created_at <= long_ago]
+            if not _is_unanswered(task):
+                if old and _is_users(task) and not task.drafts:
+                    litter.predictions[task.id] = old
+            elif task.kind == "blind":
                 litter.kept["blind"] += 1
             elif task.drafts:
                 litter.kept["with a draft"] += 1
@@ -128,8 +140,7 @@ class Tidier:
                 litter.kept["opened lately"] += 1
             elif len(live) + len(ranks) < len(predictions):
                 litter.kept["with predictions that are not spanloop's"] += 1
-                pairs = (*pairwise(live), *pairwise(ranks))
-                if old := [one.id for one, newer in pairs if newer.created_at <= long_ago]:
+                if old:
                     litter.predictions[task.id] = old
             else:
                 litter.windows[task.id] = len(predictions)
@@ -139,15 +150,23 @@ class Tidier:
     def survey(self) -> list[Litter]:
         """Of the project and its companions. It needs no lock, since `remove` looks again."""
         ids_in: dict[int, list[int]] = {self.state.project_id: []}
+        sources = []
         with Mirror(self.state.mirror_path) as mirror:
-            for task in (task for tasks in mirror.groups() for task in tasks if _is_unanswered(task)):
-                ids_in.setdefault(task.project or self.state.project_id, []).append(task.id)
+            for task in chain.from_iterable(mirror.groups()):
+                if _is_unanswered(task):
+                    ids_in.setdefault(task.project or self.state.project_id, []).append(task.id)
+                elif _is_users(task) and not task.annotations:
+                    sources.append(task.id)
         found = []
         for project_id, ids in ids_in.items():
             litter = Litter(project_id)
             try:
                 sort = self._sorter(project_id)
-                for task in (task for batch in self._batches(project_id, ids) for task in batch):
+                own = sources if project_id == self.state.project_id else []
+                for task in chain(
+                    chain.from_iterable(self._batches(project_id, ids)),
+                    chain.from_iterable(self._batches(project_id, own, _HAS_SEVERAL_PREDICTIONS)),
+                ):
                     sort(task, litter)
                 found.append(litter)
             except StudioError as error:
@@ -156,7 +175,7 @@ class Tidier:
         return found
 
     def remove(self, planned: Litter, progress: Callable[[int], object] = lambda _: None) -> Litter:
-        """Remove what was planned and is still litter, and return that. No round can rank it meanwhile."""
+        """Remove what was planned and is still litter, and return that. The lock keeps it unranked."""
         project_id, sdk = planned.project_id, self.studio.sdk
         removed = Litter(project_id)
         with self.state.lock():
@@ -171,17 +190,18 @@ class Tidier:
                 )
                 removed.windows |= {task: count for task, count in now.windows.items() if task not in spared}
                 progress(len(batch))
-            for task_id, ids in planned.predictions.items():
-                now = Litter(project_id)
-                for task in self._read(project_id, [task_id]):
-                    sort(task, now)
-                for prediction_id in set(ids).intersection(now.predictions.get(task_id, ())):
-                    with self.studio.calling(f"delete a prediction of task {task_id}"):
-                        sdk.predictions.delete(prediction_id)
-                    removed.predictions.setdefault(task_id, []).append(prediction_id)
-                progress(1)
             if self.state.status().rank_tag is not None:
                 self.state.request("check")
+        # These go one by one, which is too slow to hold up the project's rounds for.
+        for task_id, ids in planned.predictions.items():
+            now = Litter(project_id)
+            for task in self._read(project_id, [task_id]):
+                sort(task, now)
+            for prediction_id in set(ids).intersection(now.predictions.get(task_id, ())):
+                with self.studio.calling(f"delete a prediction of task {task_id}"):
+                    sdk.predictions.delete(prediction_id)
+                removed.predictions.setdefault(task_id, []).append(prediction_id)
+            progress(1)
         return removed
 
     def _delete(self, project_id: int, ids: list[int]) -> None:

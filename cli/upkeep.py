@@ -89,7 +89,8 @@ def _describe(litter: "Litter", *, every_id: bool) -> None:
 def tidy(project_id: int, dry_run: bool, yes: bool, idle_hours: int, data_dir: Path | None) -> None:
     """Remove stale unanswered windows and old predictions.
 
-    Your own tasks and predictions stay, and so do the queue and any task with an annotation or a draft.
+    Your own tasks stay, and so do the queue and predictions that are not spanloop's. A task with an
+    annotation or a draft is never touched.
     """
     from tqdm import tqdm
 

@@ -74,7 +74,15 @@ def test_tidy_removes_only_what_nobody_can_miss(site, backend, projects, monkeyp
     draft(site, drafted)
     predict(site, opened, "spanloop-1")
     superseded, *_ = [predict(site, foreign, version) for version in ("spanloop-1", "theirs", "spanloop-2")]
-    predict(site, tasks[0], "spanloop-1")
+    # The user's own tasks, which two models have pre-annotated.
+    idle, begun, done = tasks[:3]
+    outdated, *_ = [
+        predict(site, task, version)
+        for task in (idle, begun, done)
+        for version in ("spanloop-1", "spanloop-2", "theirs")
+    ]
+    draft(site, begun)
+    site.submit(done, [], was_cancelled=True)
     before = contents(site, *projects)
 
     listed = command("tidy", "--project", main, "--dry-run").output
@@ -100,6 +108,7 @@ def test_tidy_removes_only_what_nobody_can_miss(site, backend, projects, monkeyp
     command("tidy", "--project", main, "--yes", "--idle-hours", 0)
     del expected[opened["id"]]
     expected[foreign["id"]].remove(superseded)
+    expected[idle["id"]].remove(outdated)
     assert contents(site, *projects) == expected
     assert "Nothing was removed" in command("tidy", "--project", main, "--yes").output
     # With nothing selected, Label Studio would delete everything.
