@@ -71,8 +71,9 @@ def _rise(ages: Floats | float, fading: Floats) -> Floats:
 
 def forecast(points: Sequence[Point], horizon: int = HORIZON) -> Gain | None:
     """The gain from `horizon` more tasks, or None if the curve is too short to say."""
-    # Rounds from before tasks were deleted say nothing of the labels that are left.
-    points = [point for point in points if 0 < point.tasks <= points[-1].tasks]
+    # Rounds from before tasks were deleted say nothing of the labels that are left. A model that
+    # gets nothing right is not on the curve yet, though its interval of no width would outweigh the rest.
+    points = [point for point in points if 0 < point.tasks <= points[-1].tasks and point.f1 > 0]
     if not points or points[-1].tasks < _LEAST_GROWTH * min(point.tasks for point in points):
         return None
     ages, scores, errors = _binned(points)
@@ -108,11 +109,11 @@ def advise(points: Sequence[Point], horizon: int = HORIZON) -> Advice:
     """`points` are the scored rounds, oldest first."""
     gain, recent = forecast(points, horizon), _recent_change(points)
     changed = recent[0] if recent else None
+    if points and points[-1].f1 == 0:
+        reason = "The model gets nothing right yet, so the curve says nothing of what is to come."
+        return Advice("too few to say", reason, None, changed)
     if gain is None:
         reason = f"Advice needs {_FEWEST_POINTS} scored models, over which the tasks have grown by half."
-        return Advice("too few to say", reason, None, changed)
-    if points[-1].f1 == 0:
-        reason = "The model gets nothing right yet, so the curve says nothing of what is to come."
         return Advice("too few to say", reason, None, changed)
     if recent and recent[0] < _SETTLED and recent[1] > 0:
         # F1 moves only where predictions do, and at most twice as far.

@@ -38,6 +38,11 @@ def test_noise_widens_the_interval_and_does_not_stop_a_rising_curve():
     assert np.median([one.gain.high - one.gain.low for one in noisy]) > clean.high - clean.low
 
 
+def test_a_first_model_that_got_nothing_right_does_not_flatten_the_forecast():
+    rising = curve(600, error=0.05)
+    assert advise([Point(10, 0.0), *rising]) == advise(rising)
+
+
 def test_changing_predictions_have_a_say():
     assert advise(curve(8000, changed=0.4)).verdict == "unclear"
     assert advise(curve(800, error=0.06, changed=0.0)).verdict == "stop"
