@@ -34,7 +34,7 @@ _HELP = {
     "exact_on_blind_ratio": "The share of held-out sentences that the model gets exactly right.",
     "annotators_accepting_too_many": "Annotators who accept more than the model's record allows.",
     "lowest_agreement_f1": "F1 between the two annotators who agree least.",
-    "review_items": "Likely label errors.",
+    "review_items": "Items on the list of likely label errors.",
 }
 Sample = tuple[str, float | None, dict[str, str]]
 

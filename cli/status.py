@@ -47,7 +47,7 @@ def _people(figures: dict[str, Any]) -> Iterator[_Line]:
             TOO_FEW if pair[f1] is None else points(pair[f1]) for f1 in ("span_f1", "triple_f1")
         )
         yield "agreement", f"{pair['first']} and {pair['second']}: span F1 {spans}, triple F1 {triples}"
-    yield "likely errors", figures["review"]["items"]
+    yield "to review", figures["review"]["items"]
 
 
 def _lines(figures: dict[str, Any]) -> Iterator[_Line]:

@@ -73,7 +73,7 @@ class Entry:
             return "always suggested" if self.insisted else "suggested"
         if self.is_dropped:
             return "dropped: often rejected"
-        return "blocked" if self.origin == "blocked" else "not suggested: mostly rejected"
+        return "blocked" if self.origin == "blocked" else "not suggested: too often rejected"
 
     def score(self, prior: float) -> float:
         """The chance that the next match is right, where `prior` is that of a term with no record.

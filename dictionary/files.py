@@ -236,6 +236,6 @@ def _entry(row: Row, layout: _Layout, labels: Labels, default: str | None, file:
     if origin == "learned" and all(count.isdecimal() and len(count) < 20 for count in counts):
         learned = replace(entry, confirmed=int(counts[0]), rejected=int(counts[1]), origin="learned")
         if not learned.is_trusted:
-            file.notes.add("learned terms left out because annotators mostly rejected them", term)
+            file.notes.add("learned terms left out because annotators too often rejected them", term)
             return None
     return entry

@@ -59,7 +59,7 @@ def test_add_block_list_and_remove(run, stores):
         "term\tlabel\torigin\tconfirmed\trejected\tsuggested\tprecision\tstanding",
         added := "folic acid\tDrug\town\t0\t0\tyes\t\talways suggested",
         "RASH\t(any)\tblocked\t0\t0\tno\t\tblocked",
-        "dry cough \tEffect\tlearned\t1\t1\tno\t50%\tnot suggested: mostly rejected",
+        "dry cough \tEffect\tlearned\t1\t1\tno\t50%\tnot suggested: too often rejected",
     ]
     for narrowing in (["FOLIC"], ["--origin", "own"], ["--label", "drug"]):
         assert run("list", *narrowing).splitlines()[1:] == [added]
