@@ -11,6 +11,7 @@ from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from spanloop.backend.labeling import LabelingConfig
+from spanloop.backend.portions import portions
 from spanloop.backend.results import Result, to_result
 from spanloop.backend.state import Preannotation, ProjectState, StateError, Status, write_atomically
 from spanloop.backend.suggestions import Predict, Suggester
@@ -68,16 +69,6 @@ def _wanted(path: Path, snapshot: "Snapshot") -> list[int]:
     return sorted(sources if ids is None else sources.intersection(ids))
 
 
-def _slice(task_ids: Iterable[int], snapshot: "Snapshot") -> list[int]:
-    taken, room = [], _SLICE_CHARACTERS
-    for task_id in task_ids:
-        taken.append(task_id)
-        room -= len(snapshot.texts[str(task_id)])
-        if room <= 0 or len(taken) == _SLICE_TASKS:
-            break
-    return taken
-
-
 def work_off(
     studio: "Studio",
     state: ProjectState,
@@ -95,7 +86,8 @@ def work_off(
         left = [task_id for task_id in _wanted(path, snapshot) if task_id > run.last_task]
         run.total = run.done + len(left)
         report(run.done, run.total)
-        if task_ids := _slice(left, snapshot):
+        slices = portions(left[:_SLICE_TASKS], lambda one: len(snapshot.texts[str(one)]), _SLICE_CHARACTERS)
+        if task_ids := next(slices, None):
             suggester = Suggester(state, predict)
             had = studio.predicted(state.project_id, suggester.version, task_ids[0], task_ids[-1])
             labelled = {one.document.id: one.document for one in snapshot.answered}

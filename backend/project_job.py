@@ -26,7 +26,8 @@ FIRST_MODEL_AFTER = 10
 # A first training on more characters than this takes so long that a queue is made without it.
 _LONG_TRAINING = 50_000
 _LOOK_SECONDS = 5
-_REVIEW_SECONDS = 60
+# To look for label errors in more texts than this takes seconds, and is done at most so often.
+_QUICKLY_REVIEWED, _REVIEW_SECONDS = 2000, 60
 
 
 class ProjectJob:
@@ -199,8 +200,10 @@ class ProjectJob:
         if cross_validate:
             self.state.finish_training()
             visit.report("reviewing")
-        elif self.state.requests("wanted") and time.time() < self.status.reviewed_at + _REVIEW_SECONDS:
-            return  # The news may be the annotation that completes a batch. Its job will come here too.
+        elif 0 <= time.time() - self.status.reviewed_at < _REVIEW_SECONDS and (
+            len(snapshot.answered) > _QUICKLY_REVIEWED or self.state.requests("wanted")
+        ):
+            return  # The next annotation may complete a batch. Its job, or a poll's, will come here too.
         try:
             refresh_review(
                 self.state,

@@ -14,6 +14,7 @@ from spanloop.backend.dispatcher import Dispatcher
 from spanloop.backend.fold import fold
 from spanloop.backend.labeling import LabelingConfig, parse_config
 from spanloop.backend.mirror import Mirror
+from spanloop.backend.portions import portions
 from spanloop.backend.results import question_result, to_result
 from spanloop.backend.runners import LocalRunner, RedisRunner
 from spanloop.backend.settings import Settings, SettingsError, parse_options
@@ -27,6 +28,7 @@ logger = logging.getLogger(__name__)
 # Label Studio waits 100 s for predictions, and stores none of them if the reply is late.
 _PREDICT_SECONDS = 75
 _DICTIONARY_SECONDS = 0.0005  # to be left for each task that the model does not get to
+# Small enough that an annotator's request gets its turn during a bulk one.
 _PREDICT_BATCH_CHARACTERS = 5000
 
 
@@ -115,7 +117,7 @@ class Service:
         documents = _known(state, config, tasks)
         suggester = Suggester(state)
         predictions: list[dict[str, Any]] = []
-        for batch in _batches(documents):
+        for batch in portions(documents, lambda one: len(one.text), _PREDICT_BATCH_CHARACTERS):
             left = len(tasks) - len(predictions)
             is_late = time.monotonic() + left * _DICTIONARY_SECONDS > deadline
             if is_late and suggester.version != suggester.dictionary_version:
@@ -159,16 +161,3 @@ def _known(state: ProjectState, config: LabelingConfig, tasks: Sequence[Task]) -
         except (sqlite3.DatabaseError, StateError) as error:
             logger.error("Project %d: earlier labels cannot be read: %s", state.project_id, error)
     return documents
-
-
-def _batches(documents: Sequence[Document]) -> list[list[Document]]:
-    """Small enough that an annotator's request gets its turn during a bulk one."""
-    batches: list[list[Document]] = []
-    room = 0
-    for document in documents:
-        if room <= 0:
-            batches.append([])
-            room = _PREDICT_BATCH_CHARACTERS
-        batches[-1].append(document)
-        room -= len(document.text)
-    return batches

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Literal
 from uuid import uuid4
 
 from spanloop.backend.failures import explain
+from spanloop.backend.portions import portions
 from spanloop.backend.runners import offer_shards
 from spanloop.backend.settings import Settings, load_settings
 from spanloop.backend.state import ProjectState, write_atomically
@@ -33,15 +34,7 @@ Work = Literal["score", "encode"]
 
 
 def split(texts: Iterable[str]) -> list[list[str]]:
-    shards: list[list[str]] = []
-    room = 0
-    for text in texts:
-        if room <= 0:
-            shards.append([])
-            room = SHARD_CHARACTERS
-        shards[-1].append(text)
-        room -= len(text)
-    return shards
+    return list(portions(texts, len, SHARD_CHARACTERS))
 
 
 def _folder(state: ProjectState, work: Work) -> Path:

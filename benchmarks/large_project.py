@@ -6,7 +6,7 @@ number, and the terms are pairs from the second. The encoder is a tiny random on
 
 import os
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import cycle, islice, product
 from pathlib import Path
@@ -16,10 +16,10 @@ import click
 import numpy as np
 
 from benchmarks.usage import cpu_seconds, family, medical_terms, peak_megabytes, tiny_encoder
-from benchmarks.workbench import Project, as_tasks, studio_login, wait_for
+from benchmarks.workbench import Project, as_tasks, studio_login
 from spanloop.backend.labeling import parse_config
 from spanloop.backend.settings import ProjectOptions
-from spanloop.backend.state import ProjectState, Status
+from spanloop.backend.state import ProjectState
 from spanloop.backend.transfer.to_tasks import annotation_result, config_xml
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats import read_documents
@@ -78,8 +78,8 @@ def fill(site: Project, documents: Sequence[Document], sentences: int, annotatio
 class Watch:
     """Prints a row for each step of a running backend."""
 
-    def __init__(self, site: Project, server: int) -> None:
-        self._site, self._server = site, server
+    def __init__(self, server: int) -> None:
+        self._server = server
         self.studio = [one for one in family(os.getpid())[1:] if one not in family(server)]
         self.restart()
 
@@ -88,25 +88,6 @@ class Watch:
 
     def restart(self) -> None:
         self._start = self._now()
-
-    @property
-    def state(self) -> ProjectState:
-        return ProjectState.find(self._site.folder / "data", self._site.id)
-
-    def until(self, condition: Callable[[Status], object]) -> Status:
-        state = self.state
-
-        def is_met() -> bool:
-            if (status := state.status()).error:
-                raise click.ClickException(f"The backend reports: {status.error}")
-            return bool(condition(status))
-
-        wait_for(is_met, "the backend", pause=0.2)
-        return state.status()
-
-    def idle(self) -> Status:
-        state = self.state
-        return self.until(lambda _: not state.has_work())
 
     def row(self, what: str) -> None:
         spent = (now - then for now, then in zip(self._now(), self._start, strict=True))
@@ -117,36 +98,37 @@ def one_round(site: Project, watch: Watch, remark: str = "") -> None:
     for _ in range(OPTIONS.retrain_every - 2):
         site.next_answer()()
     submit = site.next_answer()
-    watch.idle()
+    site.settled()
     watch.restart()
     submit()
-    watch.idle()
+    state = ProjectState.find(site.folder / "data", site.id)
+    site.until(lambda _: not state.has_work(), "the job to end")
     watch.row(f"One annotation, until the backend is idle{remark}")
-    submit, before = site.next_answer(), watch.idle()
+    submit, before = site.next_answer(), site.settled()
     watch.restart()
     submit()
-    watch.until(lambda status: status.rounds > before.rounds and status.model != before.model)
+    site.wait_for_queue(before)
     watch.row(f"A later round, from the last annotation to the new queue{remark}")
-    watch.idle()
+    site.settled()
 
 
 def live(site: Project, documents: Sequence[Document], terms: Path) -> None:
     with site.serving() as server:
-        watch = Watch(site, server.pid)
+        watch = Watch(server.pid)
         site.connect()
-        first = watch.until(lambda status: status.rounds)
+        first = site.until(lambda status: status.rounds, "the first queue")
         watch.row("From connecting to the first tasks in the queue")
-        watch.until(lambda status: first.model or (status.model and status.rounds > first.rounds))
+        site.until(lambda one: first.model or (one.model and one.rounds > first.rounds), "a model")
         watch.row("... to the first model's windows")
-        watch.idle()
+        site.settled()
         watch.row("... to idle, with the next round's texts encoded")
         one_round(site, watch)
 
         label = Schema.of(documents).entities[0]
         done = site.spanloop("dictionary", "import", terms, "--label", label, "--project", site.id)
         row("`dictionary import` of the terms", done.seconds, done.cpu_seconds, None, done.megabytes)
-        watch.state.request("check")
-        watch.idle()
+        site.call("/webhook")
+        site.settled()
         one_round(site, watch, ", with the terms")
         for what, text in (
             ("The server's first /predict on new text", documents[0]),

@@ -28,13 +28,11 @@ from benchmarks.workbench import (
     studio_login,
     studio_option,
     unlabelled,
-    wait_for,
     write,
 )
 from spanloop.backend.app import create_app
 from spanloop.backend.service import Service
 from spanloop.backend.settings import load_settings
-from spanloop.backend.state import ProjectState
 from spanloop.backend.transfer.outputs import SUFFIXES
 from spanloop.cli.main import main as spanloop
 from spanloop.corpus import Document, Schema
@@ -151,7 +149,8 @@ def _routes(given: Input, site: Project, alone: Callable[..., Cost]) -> Costs:
     for route, answers_get in routes():
         if answers_get and "<" not in route:
             # The first call also imports, and fills what the server keeps.
-            yield f"{route}, first call", alone(partial(call, "GET", route), once=True)
+            if route.startswith("/projects/N/"):
+                yield f"{route}, first call", alone(partial(call, "GET", route), once=True)
             yield route, alone(partial(call, "GET", route))
     for route in forms:
         yield f"{route}, POST", alone(partial(call, "POST", route))
@@ -168,13 +167,7 @@ def project(given: Input) -> Costs:
             alone = partial(measure, lambda: [Path(f"/proc/{server.pid}")])
 
             def with_jobs(action: Callable[[], object]) -> Cost:
-                def until_idle() -> None:
-                    action()
-                    state = ProjectState.find(given.folder / "data", site.id)
-                    wait_for(lambda: not state.has_work() or state.status().error, "the jobs to end")
-                    site.status()  # fails on an error
-
-                return measure(partial(family, server.pid), until_idle, once=True)
+                return measure(partial(family, server.pid), lambda: (action(), site.settled()), once=True)
 
             yield "serve: the first round", with_jobs(lambda: done.append(site.connect()))
             yield "connect", _cost(done.pop())
