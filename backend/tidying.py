@@ -21,7 +21,7 @@ from spanloop.backend.tasks import BATCH_KEY, Task
 
 # Few enough that hardly any time passes between reading them and deleting them.
 _BATCH = 200
-_KEYS = "id,data,overlap,annotations,drafts,predictions,model_version,created_at,updated_at"
+_KEYS = "id,data,overlap,annotations,draft_exists,predictions,model_version,created_at,updated_at"
 
 
 def _condition(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
@@ -49,7 +49,7 @@ class _Prediction(BaseModel):
 
 
 class _LiveTask(Task):
-    drafts: list[Any]
+    draft_exists: bool  # `drafts` would list only those of the token's own user
     predictions: list[_Prediction]
     updated_at: datetime
 
@@ -128,11 +128,11 @@ class Tidier:
             pairs = (*pairwise(live), *pairwise(ranks))
             old = [one.id for one, newer in pairs if newer.created_at <= long_ago]
             if not _is_unanswered(task):
-                if old and _is_users(task) and not task.drafts:
+                if old and _is_users(task) and not task.draft_exists:
                     litter.predictions[task.id] = old
             elif task.kind == "blind":
                 litter.kept["blind"] += 1
-            elif task.drafts:
+            elif task.draft_exists:
                 litter.kept["with a draft"] += 1
             elif not task.is_parked and (task.id in ranked or not has_fresh):
                 litter.kept["in the queue"] += 1

@@ -71,7 +71,8 @@ def test_tidy_removes_only_what_nobody_can_miss(site, backend, projects, monkeyp
     assert {task["project"] for task in litter} == {main, second}
     site.submit(answered, [])
     site.submit(skipped, [], was_cancelled=True)
-    draft(site, drafted)
+    colleague = site.join(f"tidy{main}@example.com")
+    draft(colleague, drafted)
     predict(site, opened, "spanloop-1")
     superseded, *_ = [predict(site, foreign, version) for version in ("spanloop-1", "theirs", "spanloop-2")]
     # The user's own tasks, which two models have pre-annotated.
@@ -81,12 +82,13 @@ def test_tidy_removes_only_what_nobody_can_miss(site, backend, projects, monkeyp
         for task in (idle, begun, done)
         for version in ("spanloop-1", "spanloop-2", "theirs")
     ]
-    draft(site, begun)
+    draft(colleague, begun)
     site.submit(done, [], was_cancelled=True)
     before = contents(site, *projects)
 
     listed = command("tidy", "--project", main, "--dry-run").output
     assert all(str(task["id"]) in listed for task in litter) and "opened lately" in listed
+    assert "1 with a draft" in listed
     command("tidy", "--project", main, input="n\n", status=1)
     assert contents(site, *projects) == before
 
