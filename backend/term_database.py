@@ -30,10 +30,12 @@ CREATE TABLE revision (value TEXT NOT NULL, listed TEXT NOT NULL);
 INSERT INTO revision VALUES ('empty', 'empty');
 PRAGMA user_version = {_FORMAT};
 """
-# A file from spanloop 0.1.0 gains these when it is opened. They change nothing that it holds.
+# A file from spanloop 0.1.0 gains these when it is opened. Its own terms were never dropped, and stay so.
 _FURTHER_TABLES = """
 BEGIN IMMEDIATE;
 CREATE TABLE IF NOT EXISTS insisted (key TEXT, label TEXT, PRIMARY KEY (key, label)) WITHOUT ROWID;
+INSERT INTO insisted SELECT key, label FROM listed
+WHERE origin = 'own' AND NOT EXISTS (SELECT 1 FROM sqlite_master WHERE name = 'parts');
 CREATE TRIGGER IF NOT EXISTS unlisted AFTER DELETE ON listed
 BEGIN DELETE FROM insisted WHERE key = old.key AND label = old.label; END;
 CREATE TABLE IF NOT EXISTS facts (

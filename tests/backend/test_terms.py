@@ -227,6 +227,7 @@ def test_a_file_from_the_first_release_opens_whole_and_takes_facts(tmp_path):
         revisions = old.execute("SELECT * FROM revision").fetchone()
     store = TermStore(path.parent)
     assert {entry.term for entry in store.entries()} == terms != set()
+    assert {entry.insisted for entry in store.entries(origin="own")} == {True}, "that release dropped none"
     assert (store.revision(), store.users_revision()) == revisions
     store.facts.add([FACT])
     assert linked(store)
