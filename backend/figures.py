@@ -129,7 +129,7 @@ def project_figures(state: ProjectState) -> Figures:
         "encoder": model and model.encoder,
         "pinned": status.pinned,
         "held_out": _held_out(score, parts, per_label=True),
-        "advice": _advice(status.history, parts[-1]),
+        "advice": _advice(status.passed, parts[-1]),
         "models": [_model(record, parts) for record in status.history],
         **_work(work, score),
         "review": {

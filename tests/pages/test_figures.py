@@ -59,6 +59,13 @@ def test_rubber_stamping_shows_against_a_model_that_errs(sample):
     assert flags() == [False, True]
 
 
+def test_refused_models_do_not_sway_the_advice(sample):
+    before, history = project_figures(sample.state)["advice"], sample.state.status().history
+    (refused,) = (one for one in history if one.refused)
+    sample.change_status(history=[*history, *(refused.model_copy(update={"tasks": n}) for n in (150, 180))])
+    assert project_figures(sample.state)["advice"] == before
+
+
 def test_confirm_tasks_have_a_rate_of_their_own(service, sample, client):
     for index, one in enumerate(SENTENCES[:20]):
         asked = {"spans": [span.key for span in one.spans], "label": one.relations[0].label}
