@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import permutations
+from itertools import combinations, permutations
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -47,6 +47,27 @@ def _triples(document: Document) -> Iterator[tuple[Span, str, Span, float | None
     return ((spans[link.head], link.label, spans[link.tail], link.score) for link in document.relations)
 
 
+def _to_confirm(found: Document, sentence: Stretch) -> Iterator[tuple[Names, float, Ask]]:
+    for head, label, tail, score in _triples(found):
+        is_inside = overlap(head.stretch, sentence) and overlap(tail.stretch, sentence)
+        if score is not None and head.stretch != tail.stretch and is_inside:
+            ask = Ask(found.id, sentence, "confirm", (head.key, tail.key), label)
+            yield _names(found, head, label, tail), score, ask
+
+
+def _given(spans: list[Span], known: Document) -> list[Span]:
+    """As many entities as one question can hold: the surest of those that have a pair left to judge."""
+    if len(spans) <= _MOST_GIVEN:
+        return spans
+    given: dict[Span, None] = {}
+    for one, other in combinations(sorted(spans, key=lambda span: -(span.score or 1)), 2):
+        if one.stretch != other.stretch and not known.is_pair_decided(one.stretch, other.stretch):
+            if len(given.keys() | {one, other}) > _MOST_GIVEN:
+                break
+            given |= {one: None, other: None}
+    return list(given)
+
+
 @dataclass
 class _Candidates:
     """Each kind's questions with their priorities, gathered text by text."""
@@ -57,7 +78,6 @@ class _Candidates:
     confirm: Ranked = field(default_factory=list)
     # Sentences with entities, though not of two types that are known to be linked.
     unlikely: Ranked = field(default_factory=list)
-    facts: dict[Names, tuple[float, Ask]] = field(default_factory=dict)  # each at its likeliest mention
 
     def add(self, item: PoolText, analysis: "Analysis", found: Document) -> None:
         """`found` has the text's labels and suggestions."""
@@ -78,16 +98,10 @@ class _Candidates:
         self, item: PoolText, found: Document, sentence: Stretch, doubts: dict[Pair, float], tag_doubt: float
     ) -> None:
         spans = [span for span in found.spans if overlap(span.stretch, sentence)]
-        for head, label, tail, score in _triples(found):
-            if score is not None and head.stretch != tail.stretch and head in spans and tail in spans:
-                ask = Ask(found.id, sentence, "confirm", (head.key, tail.key), label)
-                self.confirm.append((doubts.get(pair_of(head.stretch, tail.stretch), 1.0), ask))
-                names = _names(found, head, label, tail)
-                self.facts[names] = max(self.facts.get(names, (0, ask)), (score, ask), key=lambda one: one[0])
+        for _, _, ask in _to_confirm(found, sentence):
+            self.confirm.append((doubts.get(ask.pairs[0], 1.0), ask))
 
-        spans = sorted(
-            sorted(spans, key=lambda span: -(span.score or 1))[:_MOST_GIVEN], key=lambda one: one.key
-        )
+        spans = sorted(_given(spans, item.document), key=lambda span: span.key)
         ask = Ask(found.id, sentence, "relations", tuple(span.key for span in spans))
         if len(spans) < 2 or not is_open(item, ask):
             return
@@ -140,9 +154,31 @@ def _interleave(*parts: list[Ask]) -> list[Ask]:
     return [ask for _, ask in sorted(placed, key=lambda pair: pair[0])]
 
 
-def questions(
+def _suggested(item: PoolText, analysis: "Analysis", schema: Schema, dictionary: Dictionary) -> Document:
+    return schema.restrict(dictionary.merge(item.document, schema.restrict(analysis.document)))
+
+
+def new_fact_asks(
     analysed: Iterable[tuple[PoolText, "Analysis"]],
     pool: Sequence[PoolText],
+    schema: Schema,
+    dictionary: Dictionary,
+    count: int,
+) -> list[Ask]:
+    """Confirm the likeliest triples that are neither vetted nor known, each at its likeliest mention."""
+    vetted = {_names(one.document, *triple[:3]) for one in pool for triple in _triples(one.document)}
+    best: dict[Names, tuple[float, Ask]] = {}
+    for item, analysis in analysed:
+        found = _suggested(item, analysis, schema, dictionary)
+        for sentence in item.open_sentences():
+            for names, score, ask in _to_confirm(found, sentence):
+                if names not in vetted and names not in dictionary.facts and score > best.get(names, (0,))[0]:
+                    best[names] = score, ask
+    return _Batch().take(_best_first(list(best.values()), None), count)
+
+
+def questions(
+    analysed: Iterable[tuple[PoolText, "Analysis"]],
     schema: Schema,
     settings: RoundSettings,
     dictionary: Dictionary,
@@ -153,20 +189,13 @@ def questions(
     """The top K questions. An adaptive batch spends `share` of its cost on entities."""
     found = _Candidates({(head, tail) for head, _, tail in extractor.signatures})
     for item, analysis in analysed:
-        suggestion = dictionary.merge(item.document, schema.restrict(analysis.document))
-        found.add(item, analysis, schema.restrict(suggestion))
+        found.add(item, analysis, _suggested(item, analysis, schema, dictionary))
     shuffle = rng if settings.is_random else None
     entities = _best_first(found.entities, shuffle)
     if not schema.relations:
         return entities[: settings.top_k]
 
-    batch, asks = _Batch(), []
-    if settings.find_new_facts:
-        vetted = {_names(one.document, *triple[:3]) for one in pool for triple in _triples(one.document)}
-        new = [one for key, one in found.facts.items() if key not in vetted and key not in dictionary.facts]
-        asks = batch.take(_best_first(new, None), settings.top_k)
-
-    room = settings.top_k - len(asks)
+    batch, room = _Batch(), settings.top_k
     links = {"relations": found.relations, "confirm": found.confirm}.get(settings.asks)
     if links is None:
         links = [(doubt / SHARES[ask.kind], ask) for doubt, ask in found.confirm + found.relations]
@@ -174,12 +203,12 @@ def questions(
     if settings.asks == "adaptive":
         for_entities, for_links = share / SHARES["entities"], (1 - share) / SHARES["relations"]
         first = batch.take(entities, round(room * for_entities / (for_entities + for_links)))
-        asks += _interleave(first, batch.take(linking, room - len(first)))
+        asks = _interleave(first, batch.take(linking, room - len(first)))
     else:
-        asks += batch.take(entities if settings.asks == "entities" else linking, room)
+        asks = batch.take(entities if settings.asks == "entities" else linking, room)
     if settings.asks != "entities":
         # With too few candidates, what the tagger is unsure of; and at the last, whatever is still open.
         rest = (found.unlikely + found.entities, found.relations)
         for ranked in rest:
-            asks += batch.take(_best_first(ranked, shuffle), settings.top_k - len(asks))
+            asks += batch.take(_best_first(ranked, shuffle), room - len(asks))
     return asks

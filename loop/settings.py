@@ -43,6 +43,8 @@ class RoundSettings(BaseModel):
             raise ValueError(f"min_window ({self.min_window}) exceeds max_window ({self.max_window})")
         if self.method != "spanloop" and self.asks != "windows":
             raise ValueError(f"method {self.method} has no {self.asks} questions; leave out one of the two")
+        if self.method != "spanloop" and self.find_new_facts:
+            raise ValueError(f"method {self.method} cannot find_new_facts; leave out one of the two")
         return self
 
     @property

@@ -79,6 +79,23 @@ def test_finding_new_facts_puts_likely_unknown_ones_first():
     assert [(ask.document_id, ask.kind) for ask in asks] == [("2", "confirm"), ("1", "confirm")]
 
 
+def test_finding_new_facts_leaves_half_the_batch_to_the_usual_windows():
+    pool = pool_of(*(f"药{name}致症{name}" for name in "甲乙丙丁戊己"))
+    asks = chosen(pool, Unsure(), find_new_facts=True, top_k=6)
+    assert [ask.kind for ask in asks] == ["confirm"] * 3 + ["window"] * 3
+    assert len({ask.document_id for ask in asks}) == 6
+
+
+def test_every_pair_of_a_crowded_sentence_comes_to_be_asked():
+    known = marked("".join(f"[药{chr(0x4E00 + n)}|药]和[症{chr(0x4E00 + n)}|症]和" for n in range(10)))
+    item, rounds = PoolText(replace(known, id="0", reviewed=(), tagged=known.reviewed)), 0
+    while batch := chosen([item], Unsure(), asks="relations"):
+        assert len(batch[0].spans) <= 12
+        item = PoolText(combine(item.document, taught(batch[0], Document("0", known.text))))
+        rounds += 1
+    assert item.document.is_fully_reviewed and rounds < 10
+
+
 def test_known_facts_start_a_project_that_has_no_model():
     known = Dictionary([], facts=KnownFacts([Fact("药甲", "引起", "症甲", "药", "症")]))
     asks = chosen(pool_of(TEXT, "一二三"), None, dictionary=known, asks="adaptive")
