@@ -13,6 +13,7 @@ from spanloop.cli.reading import (
     OUTPUT_PATH,
     Command,
     atomic_output,
+    counted,
     encoding_option,
     print_table,
     read,
@@ -51,10 +52,6 @@ def facts() -> None:
     """
 
 
-def _count(number: int, what: str = "fact") -> str:
-    return f"{number:,} {what}{'' if number == 1 else 's'}"
-
-
 def _choice_options(command: Command) -> Command:
     for option in (
         reading_options,
@@ -86,10 +83,10 @@ def _from_project(settings: "Settings", project_id: int, notes: Notes) -> list[V
 
     def gather(mirror: Mirror, label_config: str) -> list[VettedFact]:
         texts = mirrored_texts(mirror, parse_config(label_config), project_id, notes)
-        counted = tqdm(texts, desc="Gathering", unit=" texts", delay=1, leave=False, disable=None)
+        judged = tqdm(texts, desc="Gathering", unit=" texts", delay=1, leave=False, disable=None)
         if state.registration() is None:
-            return vetted_facts(counted)
-        return vetted_facts(counted, TermStore(state.folder).facts.among)
+            return vetted_facts(judged)
+        return vetted_facts(judged, TermStore(state.folder).facts.among)
 
     if settings.label_studio_url is None:
         state = ProjectState.find(settings.data_dir, project_id)
@@ -162,7 +159,7 @@ def list_(evidence: bool, **choice: Any) -> None:
                 yield from (("", describe(one)) for one in fact.conflicts)
 
     print_table(SUMMARY_COLUMNS, rows())
-    click.echo(f"{_count(len(found), 'vetted fact')}.", err=True)
+    click.echo(f"{counted(len(found), 'vetted fact')}.", err=True)
 
 
 @facts.command()
@@ -185,7 +182,7 @@ def export(out: Path, to: str | None, **choice: Any) -> None:
     found = _chosen(**choice)
     with atomic_output(out) as stream:
         stream.writelines(FACT_FORMATS[to].write(found))
-    click.echo(f"Exported {_count(len(found))}.", err=True)
+    click.echo(f"Exported {counted(len(found), 'fact')}.", err=True)
 
 
 @facts.command("import")
@@ -219,7 +216,7 @@ def import_(
     source.notes.log()
     new = store.facts.add(found, insist=insist)
     present = f"; {len(found) - new:,} already there" if new < len(found) else ""
-    click.echo(f"Imported {_count(new, 'known fact')}{present}.")
+    click.echo(f"Imported {counted(new, 'known fact')}{present}.")
 
 
 @facts.command()
@@ -242,7 +239,7 @@ def known(search: str, project_id: int, data_dir: Path | None) -> None:
                 yield *fact.row, confirmed, rejected, standing
 
     shown = print_table((*TRIPLE_COLUMNS, "confirmed", "rejected", "standing"), rows())
-    click.echo(f"{_count(shown, 'known fact')}.", err=True)
+    click.echo(f"{counted(shown, 'known fact')}.", err=True)
 
 
 @facts.command()
@@ -267,7 +264,7 @@ def remove(
         label = Labels(state.config().schema.relations).find(label) or label
         if not (removed := store.facts.remove(head, label, tail)):
             raise SpanloopError(f"{' '.join(triple)!r} is no known fact; `spanloop facts known` lists them")
-    click.echo(f"Removed {_count(removed, 'known fact')}.")
+    click.echo(f"Removed {counted(removed, 'known fact')}.")
 
 
 COMMANDS = (facts,)

@@ -34,6 +34,10 @@ def text(typed: str) -> str:
         raise ValueError("it is not UTF-8; set LANG to your terminal's encoding") from None
 
 
+def counted(number: int, what: str) -> str:
+    return f"{number:,} {what}{'' if number == 1 else 's'}"
+
+
 def without_controls(cell: object) -> str:
     """Names come from task text, which must not steer the terminal or break a row."""
     return _CONTROL.sub(" ", str(cell))

@@ -11,6 +11,7 @@ from spanloop.cli.options import data_dir_option, project_option
 from spanloop.cli.reading import (
     OUTPUT_PATH,
     atomic_output,
+    counted,
     encoding_option,
     print_table,
     staged,
@@ -50,15 +51,11 @@ def _open(project_id: int, data_dir: Path | None) -> tuple["TermStore", Labels]:
     return store, Labels(state.config().schema.entities)
 
 
-def _count(number: int) -> str:
-    return f"{number:,} term{'' if number == 1 else 's'}"
-
-
 def _add(store: "TermStore", entries: Iterable[Entry], verb: str, *, unblock: bool = False) -> None:
     added = store.add(entries, unblock=unblock)
     present = f"; {added.present:,} already there" if added.present else ""
     blocked = f"; {added.blocked:,} left out as blocked" if added.blocked else ""
-    click.echo(f"{verb} {_count(added.new)}{present}{blocked}.")
+    click.echo(f"{verb} {counted(added.new, 'term')}{present}{blocked}.")
 
 
 @click.group()
@@ -103,7 +100,7 @@ def add(terms: tuple[str, ...], label: str | None, project_id: int, data_dir: Pa
     dropped = sum(old.is_dropped and old.label == label for new in entries for old in store.lookup(new.term))
     _add(store, entries, "Added", unblock=True)
     if dropped:
-        click.echo(f"{_count(dropped)} that annotators kept rejecting will be suggested again.")
+        click.echo(f"{counted(dropped, 'term')} that annotators kept rejecting will be suggested again.")
 
 
 @dictionary.command()
@@ -132,7 +129,7 @@ def remove(terms: tuple[str, ...], all_own: bool, yes: bool, project_id: int, da
     if all_own:
         if not yes:
             click.confirm(f"Remove every added or imported term of project {project_id}?", abort=True)
-        click.echo(f"Removed {_count(store.remove_own())}.")
+        click.echo(f"Removed {counted(store.remove_own(), 'term')}.")
         return
     terms = tuple(map(clean_term, terms))
     learned = "learned from annotations; to stop its suggestions, use `spanloop dictionary block`"
@@ -142,7 +139,7 @@ def remove(terms: tuple[str, ...], all_own: bool, yes: bool, project_id: int, da
             raise TermError(
                 f"{term!r} is {learned if origins else 'not in the dictionary'}. Nothing changed."
             )
-    click.echo(f"Removed {_count(store.remove(terms))}.")
+    click.echo(f"Removed {counted(store.remove(terms), 'term')}.")
     for term in terms:
         if any(entry.is_trusted for entry in store.lookup(term)):
             click.echo(f"{term!r} is also {learned}.", err=True)
@@ -197,7 +194,7 @@ def export(
             stream.writelines(
                 csv_lines(rows, delimiter="\t" if out.suffix.lower() in (".tsv", ".txt") else ",")
             )
-    click.echo(f"Exported {_count(len(rows) - 1)}.", err=True)
+    click.echo(f"Exported {counted(len(rows) - 1, 'term')}.", err=True)
 
 
 def _write_sheet(rows: list[tuple[str | int, ...]], out: Path) -> None:

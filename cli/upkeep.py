@@ -9,6 +9,7 @@ import click
 
 from spanloop.cli.models import prepare_for_torch
 from spanloop.cli.options import data_dir_option, project_option
+from spanloop.cli.reading import counted
 from spanloop.corpus import SpanloopError
 
 if TYPE_CHECKING:
@@ -54,8 +55,8 @@ def doctor(project_id: int | None, backend_url: str | None, as_json: bool, data_
 
 
 def _amount(litter: "Litter") -> str:
-    counts = {"unanswered task": len(litter.windows), "old prediction": litter.prediction_count}
-    return " and ".join(f"{count:,} {what}{'s' * (count != 1)}" for what, count in counts.items())
+    tasks = counted(len(litter.windows), "unanswered task")
+    return f"{tasks} and {counted(litter.prediction_count, 'old prediction')}"
 
 
 def _describe(litter: "Litter", *, every_id: bool) -> None:
