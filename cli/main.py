@@ -17,6 +17,13 @@ class _Commands(click.Group):
             raise  # click ends quietly when a reader such as `head` leaves
         except (SpanloopError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except UnicodeEncodeError as error:
+            if error.encoding == "utf-8":
+                raise
+            remedy = "set PYTHONUTF8=1, or use a UTF-8 locale"
+            raise click.ClickException(
+                f"this locale ({error.encoding}) cannot write the text; {remedy}"
+            ) from error
 
 
 @click.group(cls=_Commands)

@@ -157,3 +157,12 @@ def test_chinese_goes_in_and_out_under_an_ascii_locale(state, tmp_path):
     output("convert", tmp_path / "a.jsonl", "--to", "brat", "--out", tmp_path / "brat")
     assert (tmp_path / "brat/病历.txt").read_text(encoding="utf-8") == TEXT
     assert json.loads(output("convert", tmp_path / "brat", "--out", "-"))["id"] == "病历"
+
+
+def test_a_locale_that_cannot_write_chinese_gets_a_remedy(state):
+    answer(state, 2, Ask("1", (0, len(TEXT))))
+    latin = {**os.environ, "PYTHONIOENCODING": "latin-1"}
+    done = subprocess.run([SPANLOOP, "facts", "--project", "1"], env=latin, capture_output=True)
+    assert (
+        done.returncode == 1 and b"cannot write the text" in done.stderr and b"Traceback" not in done.stderr
+    )
