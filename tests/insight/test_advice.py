@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from benchmarks import advice as replay
 from spanloop.loop.insight.advice import Point, advise
 
 
@@ -46,6 +47,14 @@ def test_a_first_model_that_got_nothing_right_does_not_flatten_the_forecast():
 def test_changing_predictions_have_a_say():
     assert advise(curve(8000, changed=0.4)).verdict == "unclear"
     assert advise(curve(800, error=0.06, changed=0.0)).verdict == "stop"
+
+
+def test_on_the_simulators_curves_it_errs_less_than_extending_the_last_round():
+    cases, rng = list(replay.cases_in(replay.CURVES)), np.random.default_rng(0)
+    assert cases
+    for own in cases, [replay.as_held_out(case, rng) for case in cases * 5]:
+        ours, naive = (replay.record_of(rule, own) for rule in (replay.spanloops, replay.naive))
+        assert ours.mean_error < naive.mean_error and ours.wrong_stops < naive.wrong_stops
 
 
 shares = st.floats(0, 1)
