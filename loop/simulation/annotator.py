@@ -6,6 +6,7 @@ from dataclasses import replace
 from spanloop.corpus import Document, Span, Stretch
 from spanloop.corpus.document import SpanKey, join_stretches, overlap
 from spanloop.loop.asks import Ask
+from spanloop.loop.insight.claims import Claim, claims_of
 
 
 def reveal(document: Document, window: Stretch) -> Document:
@@ -40,19 +41,12 @@ def answer(gold: Document, ask: Ask) -> Document:
     return _link(gold, ask.spans)
 
 
-def _labels(document: Document) -> set[object]:
-    spans = document.spans
-    links = {(spans[one.head].key, one.label, spans[one.tail].key) for one in document.relations}
-    return {*(span.key for span in spans), *links}
-
-
 def edits(ask: Ask, offered: Document, submitted: Document) -> int:
     """The spans and links to delete from the pre-filled task, and to add to it."""
+    before, after = claims_of(offered).keys(), claims_of(submitted).keys()
     if ask.spans:  # A given entity that is in no link can stay.
-        return len((_labels(offered) ^ _labels(submitted)) - set(ask.spans))
-    return len(_labels(reveal(offered, ask.window)) - _labels(submitted)) + len(
-        _labels(submitted) - _labels(offered)
-    )
+        return len((before ^ after) - {Claim(label, (start, end)) for start, end, label in ask.spans})
+    return len(claims_of(reveal(offered, ask.window)).keys() - after) + len(after - before)
 
 
 def combine(known: Document, lesson: Document) -> Document:
