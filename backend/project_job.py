@@ -7,12 +7,13 @@ from functools import partial
 
 from spanloop.backend import preannotation
 from spanloop.backend.batch import still_open, with_blind_tasks
+from spanloop.backend.inference import load_model
 from spanloop.backend.review import refresh_review
 from spanloop.backend.scoring import Choice, Reach, Scorer, Served
 from spanloop.backend.shards import Shards
 from spanloop.backend.snapshot import Snapshot
 from spanloop.backend.state import Request
-from spanloop.backend.suggestions import load_model, store_suggestions
+from spanloop.backend.suggestions import store_suggestions
 from spanloop.backend.training import Trainer, characters_checked
 from spanloop.backend.visit import Visit
 from spanloop.corpus import Document, SpanloopError

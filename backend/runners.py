@@ -10,13 +10,16 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from contextlib import closing
-from typing import TYPE_CHECKING, Any, Protocol
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 from uuid import uuid4
 
 from spanloop.backend.settings import Settings, SettingsError
 
 if TYPE_CHECKING:
     from rq import Queue
+
+Result = TypeVar("Result")
 
 QUEUE_NAME, SHARD_QUEUE_NAME = "spanloop", "spanloop-shards"
 JOB_TIMEOUT = 24 * 3600
@@ -45,12 +48,13 @@ def _yield_to_annotators() -> None:
         os.nice(5)
     # torch's threads wait for each other at every step, so with one on a busy core all of them crawl.
     os.environ.setdefault("OMP_NUM_THREADS", str(max(1, (os.cpu_count() or 1) // 2)))
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
-def _start_child() -> None:
+def _start_child(in_background: bool) -> None:
     log_with_time()
-    _yield_to_annotators()
+    if in_background:
+        _yield_to_annotators()
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     gc.set_threshold(200_000)  # Importing torch makes a million lasting objects, none of them garbage.
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C reaches the server, which ends the child.
 
@@ -77,15 +81,15 @@ def _log_failure(future: Future[None]) -> None:
 class Children:
     """Processes that last, so that what one job has imported, loaded and folded is there for the next."""
 
-    def __init__(self, most: int) -> None:
-        self._most = most
+    def __init__(self, most: int, *, in_background: bool = True) -> None:
+        self._most, self._start = most, partial(_start_child, in_background)
         self._pool = self._new_pool()
 
     def _new_pool(self) -> ProcessPoolExecutor:
         # Spawned, because a fork would inherit the parent's threads and CUDA state.
-        return ProcessPoolExecutor(self._most, multiprocessing.get_context("spawn"), _start_child)
+        return ProcessPoolExecutor(self._most, multiprocessing.get_context("spawn"), self._start)
 
-    def submit(self, function: Callable[..., None], *arguments: Any) -> Future[None]:
+    def submit(self, function: Callable[..., Result], *arguments: Any) -> Future[Result]:
         try:
             return self._pool.submit(function, *arguments)
         except BrokenProcessPool:

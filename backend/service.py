@@ -115,7 +115,7 @@ class Service:
         state = self.state(uid)
         config = parse_config(label_config) if label_config else state.config()
         documents = _known(state, config, tasks)
-        suggester = Suggester(state)
+        suggester = Suggester(state, in_child=True)
         predictions: list[dict[str, Any]] = []
         for batch in portions(documents, lambda one: len(one.text), _PREDICT_BATCH_CHARACTERS):
             left = len(tasks) - len(predictions)

@@ -16,11 +16,11 @@ from typing import TYPE_CHECKING, Literal
 from uuid import uuid4
 
 from spanloop.backend.failures import explain
+from spanloop.backend.inference import load_model
 from spanloop.backend.portions import portions
 from spanloop.backend.runners import offer_shards
 from spanloop.backend.settings import Settings, load_settings
 from spanloop.backend.state import ProjectState, write_atomically
-from spanloop.backend.suggestions import load_model
 
 if TYPE_CHECKING:
     from spanloop.model import Analysis, Extractor

@@ -3,15 +3,14 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from spanloop.backend.blind import HeldOutText
 from spanloop.backend.failures import explain
+from spanloop.backend.inference import ChildsModel, load_model
 from spanloop.backend.state import VERSION_PREFIX, ProjectState, write_atomically
 from spanloop.backend.terms import TermStore
 from spanloop.corpus import Document, Schema
@@ -20,15 +19,10 @@ from spanloop.dictionary import Dictionary
 from spanloop.loop.settings import MAX_TEXT_LENGTH
 from spanloop.loop.suggest import suggest
 
-if TYPE_CHECKING:
-    from spanloop.model import Extractor
-
 # A model's predictions, from its version and the texts.
 Predict = Callable[[str, Sequence[str]], list[Document]]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# One prediction already uses every core, and torch keeps tens of megabytes for each thread that has run it.
-_inference = ThreadPoolExecutor(1, "inference")
 
 
 def store_suggestions(state: ProjectState, version: str, documents: Iterable[Document]) -> None:
@@ -57,25 +51,6 @@ def _held_out(path: Path, modified: int) -> HeldOutText:
     return HeldOutText(json.loads(path.read_bytes()))
 
 
-@lru_cache(maxsize=2)
-def load_model(path: Path, cache_dir: Path) -> "Extractor":
-    from spanloop.model import load
-
-    return load(path, cache_dir=cache_dir)
-
-
-def _run_model(
-    folders: tuple[Path, Path],
-    known: list[Document],
-    predicted: list[Document] | None,
-    schema: Schema,
-    dictionary: Dictionary,
-) -> list[Document]:
-    extractor = load_model(*folders)
-    predicted = predicted or extractor.predict(one.text for one in known)
-    return suggest(known, list(map(schema.restrict, predicted)), dictionary, extractor)
-
-
 class Suggester:
     """One consistent view of a project's model and dictionary. Cheap to make: what it loads is cached.
 
@@ -83,8 +58,10 @@ class Suggester:
     share the model's work out, brings its own `predict`.
     """
 
-    def __init__(self, state: ProjectState, predict: Predict | None = None) -> None:
-        self._state, self._own_predict = state, predict
+    def __init__(
+        self, state: ProjectState, predict: Predict | None = None, *, in_child: bool = False
+    ) -> None:
+        self._state, self._own_predict, self._in_child = state, predict, in_child
         self._model = state.status().model
         self._revision, self._users_revision = "", None
         if state.folder.exists():
@@ -140,7 +117,9 @@ class Suggester:
             predicted = self._own_predict(self._model.version, texts) if self._own_predict else None
             with self._doing_without("its model"):
                 folders = self._state.model_path(self._model.version), self._state.vectors
-                return _inference.submit(_run_model, folders, known, predicted, schema, dictionary).result()
+                model = ChildsModel(*folders) if self._in_child else load_model(*folders)
+                restricted = list(map(schema.restrict, predicted or model.predict(texts)))
+                return suggest(known, restricted, dictionary, model.link)
             self._state.request("repair")
             self.give_up_model()
         return suggest(known, [None] * len(known), dictionary, None)

@@ -8,7 +8,6 @@ from tempfile import TemporaryDirectory
 
 import click
 
-from spanloop.cli.models import prepare_for_torch
 from spanloop.cli.options import data_dir_option, project_option
 
 _ADOPTION_SECONDS = 60
@@ -24,7 +23,6 @@ def serve(host: str | None, port: int | None, data_dir: Path | None, encoder: st
     from spanloop.backend import server
     from spanloop.backend.settings import load_settings
 
-    prepare_for_torch()
     server.serve(load_settings(host=host, port=port, data_dir=data_dir, encoder=encoder))
 
 
@@ -42,7 +40,6 @@ def worker(data_dir: Path | None, shards_only: bool) -> None:
     from spanloop.backend.worker import work
 
     log_with_time()
-    prepare_for_torch()
     work(load_settings(data_dir=data_dir), shards_only=shards_only)
 
 

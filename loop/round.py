@@ -104,5 +104,6 @@ def choose(
     if extractor is not None and not predicted:
         list(analysed(shown))
     documents = [item.document for item in shown]
-    suggestions = suggest(documents, [predicted.get(one.id) for one in documents], dictionary, extractor)
+    link = extractor.link if extractor else None
+    suggestions = suggest(documents, [predicted.get(one.id) for one in documents], dictionary, link)
     return Round(asks, {document.id: schema.restrict(document) for document in suggestions})
