@@ -21,6 +21,10 @@ from spanloop.loop.pool import PoolText, gaps, open_texts
 _FEWEST_LETTERS = 8
 # One that is longer has no end that we recognise, and is too much to label unaided.
 _LONGEST = 1000
+# In UTF-8: 45 Latin letters, or 15 Chinese characters. A shorter one, such as the line "Hypertension.", may
+# be a mere term in other sentences.
+_BYTES_OF_A_DUPLICATE = 45
+_BREAK = re.compile(r"[.!?;。！？；\n]")
 _DRAWN_AT_ONCE = 500
 _MOST_TEXTS = 5000  # to draw from
 _LETTER, _NOT_LETTERS = re.compile(r"\w"), re.compile(r"\W+")
@@ -44,7 +48,15 @@ def _find(finder: AhoCorasick, text: str, letters: str) -> list[tuple[int, Stret
         return []
     offsets = [letter.start() for letter in _LETTER.finditer(fold(text))]
     edges = [0, *offsets[1:], len(text)]
-    return [(index, (edges[start], edges[end])) for index, start, end in matches]
+
+    def is_break(place: int) -> bool:
+        return place in (0, len(offsets)) or bool(_BREAK.search(text, offsets[place - 1], offsets[place]))
+
+    return [
+        (index, (edges[start], edges[end]))
+        for index, start, end in matches
+        if len(letters[start:end].encode()) >= _BYTES_OF_A_DUPLICATE or (is_break(start) and is_break(end))
+    ]
 
 
 class HeldOutText:

@@ -16,12 +16,6 @@ from spanloop.corpus.formats import Notes
 from spanloop.dictionary.vetted import Credit, Judged, VettedFact, vetted_facts
 
 
-def _is_unread(annotation: Annotation) -> bool:
-    """The action "Create Annotations From Predictions" copies a prediction that no editor has shown."""
-    is_edited = annotation.lead_time or any("origin" in item for item in annotation.result)
-    return annotation.parent_prediction is not None and not is_edited
-
-
 def _with(task: Task, annotations: Iterable[Annotation]) -> Task:
     return task.model_copy(update={"annotations": list(annotations)})
 
@@ -29,9 +23,9 @@ def _with(task: Task, annotations: Iterable[Annotation]) -> Task:
 def _judged(tasks: Sequence[Task], config: LabelingConfig, project_id: int, notes: Notes) -> Iterator[Judged]:
     """The texts of one source task."""
     where = f"task {tasks[0].source_id}"
-    unread = sum(_is_unread(annotation) for task in tasks for annotation in task.submitted)
+    unread = sum(annotation.is_unread for task in tasks for annotation in task.submitted)
     notes.add("annotations copied from predictions and never opened, left out", where, unread)
-    tasks = [_with(task, (one for one in task.submitted if not _is_unread(one))) for task in tasks]
+    tasks = [_with(task, (one for one in task.submitted if not one.is_unread)) for task in tasks]
     submissions = [(annotation, task) for task in tasks for annotation in task.annotations]
     submissions.sort(key=lambda pair: (pair[0].updated_at, pair[0].id))
     for document, field in fold_groups([tasks], config, notes) if submissions else ():

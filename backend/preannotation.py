@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
+from uuid import uuid4
 
 from spanloop.backend.labeling import LabelingConfig
 from spanloop.backend.portions import portions
@@ -47,7 +48,10 @@ def order(state: ProjectState, task_ids: Iterable[int] | None = None) -> None:
     if state.status().rank_tag is None:
         raise StateError(f"Project {state.project_id} is not connected. Run `spanloop connect` first.")
     ids = None if task_ids is None else sorted(task_ids)
-    write_atomically(state.folder / f"preannotate-{digest(ids) if ids else 'all'}.json", json.dumps(ids))
+    name = f"preannotate-{digest(ids)}"
+    if not any(path.name.startswith(name) for path in _orders(state)):
+        # A name of its own, or it would go on from where a cancelled order stopped.
+        write_atomically(state.folder / f"{name}-{uuid4().hex}.json", json.dumps(ids))
     state.request("check")
 
 
@@ -81,7 +85,7 @@ def work_off(
     """The next slice. Safe to redo: as in Label Studio's own, a task that has this version is passed over."""
     run = status.preannotation
     for path in sorted(_orders(state), key=lambda one: run is None or one.name != run.order)[:1]:
-        if run is None or run.order != path.name or run.done == run.total:
+        if run is None or run.order != path.name:
             run = status.preannotation = Preannotation(order=path.name)
         left = [task_id for task_id in _wanted(path, snapshot) if task_id > run.last_task]
         run.total = run.done + len(left)

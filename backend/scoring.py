@@ -73,6 +73,16 @@ class Scorer:
     options: ProjectOptions
     shards: Shards
 
+    def _askable(self, snapshot: Snapshot) -> list[PoolText]:
+        """A text whose entities are marked stays open for its links. It would only take a place."""
+        if self.options.asks != "entities":
+            return snapshot.open_texts
+        return [
+            item
+            for item in snapshot.open_texts
+            if not item.document.tagged or item.open_stretches(besides=item.document.tagged)
+        ]
+
     def _size(self, items: Sequence[PoolText], model: Served | None, reach: Reach) -> int:
         size, fewest = self.options.pool_size, max(_FEWEST_TEXTS, _TEXTS_PER_TASK * self.options.top_k)
         if reach == "stopgap":
@@ -90,7 +100,7 @@ class Scorer:
         reach: Reach,
         progress: Progress,
     ) -> Choice:
-        options, turn, items = self.options, Turn.read(self.state), snapshot.open_texts
+        options, turn, items = self.options, Turn.read(self.state), self._askable(snapshot)
         rotation, size = Rotation(turn.position, turn.best), self._size(items, model, reach)
         sample, position = rotation.part(items, size)
         left_out: list[str] = []
@@ -136,7 +146,7 @@ class Scorer:
         """Once a choice is published, plan to encode what it had to leave out, or else the next part."""
         if choice.reach == "stopgap":
             return
-        model, items = choice.model, snapshot.open_texts
+        model, items = choice.model, self._askable(snapshot)
         self.shards.clear("encode")
         if model and items and model.extractor.cache_room([items[0].document.text]):
             missing = choice.left_out

@@ -10,7 +10,7 @@ from spanloop.backend.fold import Folded, fold
 from spanloop.backend.labeling import LabelingConfig
 from spanloop.backend.mirror import Mirror, load_task
 from spanloop.backend.standing import Standing, window_answers
-from spanloop.backend.tasks import BATCH_KEY, Task
+from spanloop.backend.tasks import BATCH_KEY, HELD_OUT_KEY, Task
 from spanloop.corpus import Document, Schema, Stretch
 from spanloop.loop.asks import Ask
 from spanloop.loop.cost import Timing
@@ -44,6 +44,17 @@ class _Text:
             self.held = held
 
 
+def _without_copies(task: Task) -> Task:
+    """Predictions are empty in held-out text, so an unread copy of one must not pass for the truth there.
+
+    Label Studio will not serve a blind task that has one, which thus counts as skipped.
+    """
+    read = [one for one in task.annotations if not one.is_unread]
+    if task.kind == "blind" and not read:
+        read = [one.model_copy(update={"was_cancelled": True}) for one in task.annotations]
+    return task.model_copy(update={"annotations": read})
+
+
 class _Group:
     """A source task with its questions, or a stop task."""
 
@@ -51,6 +62,8 @@ class _Group:
 
     def __init__(self, tasks: list[Task], config: LabelingConfig) -> None:
         notes: Counter[str] = Counter()
+        if any(task.kind == "blind" or HELD_OUT_KEY in task.data for task in tasks):
+            tasks = list(map(_without_copies, tasks))
         self.texts = tuple(map(_Text, fold(tasks, config, notes)))
         if tasks[0].unreadable:
             notes[_UNREADABLE] += 1

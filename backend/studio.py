@@ -69,12 +69,12 @@ class Census(NamedTuple):
     taken_at: datetime | None = None
 
 
-def _filter(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
+def task_filter(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
     return {"filter": f"filter:tasks:{column}", "operator": operator, "type": kind, "value": value}
 
 
 def _among(first: int, last: int) -> list[dict[str, object]]:
-    return [_filter("id", "greater", "Number", first - 1), _filter("id", "less", "Number", last + 1)]
+    return [task_filter("id", "greater", "Number", first - 1), task_filter("id", "less", "Number", last + 1)]
 
 
 def _tasks_of(page: Any) -> list[Task]:
@@ -172,10 +172,10 @@ class Studio:
         """Page by id, not by number, so that tasks added or deleted meanwhile cause no gap or duplicate."""
         last_id = 0
         while True:
-            filters = [_filter("id", "greater", "Number", last_id)]
+            filters = [task_filter("id", "greater", "Number", last_id)]
             if changed_after:
                 moment = changed_after.strftime("%Y-%m-%dT%H:%M:%S.%fZ")
-                filters.append(_filter("updated_at", "greater", "Datetime", moment))
+                filters.append(task_filter("updated_at", "greater", "Datetime", moment))
             try:
                 page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include=_TASK_KEYS)
                 tasks = _tasks_of(page)
@@ -219,7 +219,7 @@ class Studio:
 
     def drafted(self, project_id: int) -> set[int]:
         """The tasks that someone has begun or postponed. A draft does not change a task's time."""
-        has_draft = _filter("draft_exists", "equal", "Boolean", True)
+        has_draft = task_filter("draft_exists", "equal", "Boolean", True)
         page = self._page(project_id, [has_draft], "tasks:id", page_size=10 * PAGE_SIZE, include="id")
         return {task.id for task in page.tasks}
 
@@ -227,7 +227,7 @@ class Studio:
         """The tasks, from the first to the last, that have a prediction of this model version."""
         found: set[int] = set()
         while True:
-            has_it = _filter("predictions_model_versions", "contains", "List", [version])
+            has_it = task_filter("predictions_model_versions", "contains", "List", [version])
             filters = [*_among(max(found, default=first - 1) + 1, last), has_it]
             page = self._page(project_id, filters, "tasks:id", page_size=PAGE_SIZE, include="id")
             found.update(task.id for task in page.tasks)

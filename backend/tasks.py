@@ -87,6 +87,12 @@ class Annotation(BaseModel):
         return words[-1] if words else f"user {self.completed_by}" if self.completed_by else ""
 
     @property
+    def is_unread(self) -> bool:
+        """The action "Create Annotations From Predictions" copies a prediction that no editor has shown."""
+        is_edited = self.lead_time or any("origin" in item for item in self.result)
+        return self.parent_prediction is not None and not is_edited
+
+    @property
     def accepted(self) -> bool | None:
         """Whether the suggestions were submitted unchanged. None where nothing tells of any."""
         return was_accepted(self.result)

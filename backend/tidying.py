@@ -16,7 +16,7 @@ from pydantic import BaseModel
 
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.state import VERSION_PREFIX, Link, ProjectState
-from spanloop.backend.studio import Studio, StudioError
+from spanloop.backend.studio import Studio, StudioError, task_filter
 from spanloop.backend.tasks import BATCH_KEY, Task
 
 # Few enough that hardly any time passes between reading them and deleting them.
@@ -24,17 +24,13 @@ _BATCH = 200
 _KEYS = "id,data,overlap,annotations,draft_exists,predictions,model_version,created_at,updated_at"
 
 
-def _condition(column: str, operator: str, kind: str, value: object) -> dict[str, object]:
-    return {"filter": f"filter:tasks:{column}", "operator": operator, "type": kind, "value": value}
-
-
 # Label Studio tests these in the very request that deletes.
 _UNTOUCHED = [
-    _condition("total_annotations", "equal", "Number", 0),
-    _condition("cancelled_annotations", "equal", "Number", 0),
-    _condition("draft_exists", "equal", "Boolean", False),
+    task_filter("total_annotations", "equal", "Number", 0),
+    task_filter("cancelled_annotations", "equal", "Number", 0),
+    task_filter("draft_exists", "equal", "Boolean", False),
 ]
-_HAS_SEVERAL_PREDICTIONS = _condition("total_predictions", "greater", "Number", 1)
+_HAS_SEVERAL_PREDICTIONS = task_filter("total_predictions", "greater", "Number", 1)
 
 
 class _Prediction(BaseModel):
@@ -94,7 +90,7 @@ class Tidier:
         return status if project_id == self.state.project_id else Link(ranked_under=status.ranked_under)
 
     def _read(self, project_id: int, ids: Sequence[int], *only: object) -> list[_LiveTask]:
-        among = {"conjunction": "and", "items": [_condition("id", "in_list", "Number", list(ids)), *only]}
+        among = {"conjunction": "and", "items": [task_filter("id", "in_list", "Number", list(ids)), *only]}
         with self.studio.calling(f"read the tasks of project {project_id}"):
             page: Any = self.studio.sdk.tasks.list(
                 project=project_id,
@@ -212,7 +208,7 @@ class Tidier:
             "selectedItems": {"all": False, "included": ids},
             "filters": {
                 "conjunction": "and",
-                "items": [_condition("id", "in_list", "Number", ids), *_UNTOUCHED],
+                "items": [task_filter("id", "in_list", "Number", ids), *_UNTOUCHED],
             },
         }
         with self.studio.calling(f"delete tasks of project {project_id}"):

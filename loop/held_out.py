@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 from spanloop.corpus import Document
 from spanloop.corpus.scoring import Score, evaluate
+from spanloop.loop.insight.claims import claims_of
 
 # With fewer sentences, or fewer true entities or triples, a bootstrap's interval is itself unreliable.
 FEWEST_TEXTS = 20
@@ -101,12 +102,7 @@ def clearly_worse(
 
 
 def _claims(documents: Sequence[Document]) -> set[Hashable]:
-    claims: set[Hashable] = set()
-    for index, document in enumerate(documents):
-        keys = [span.key for span in document.spans]
-        claims.update((index, key) for key in keys)
-        claims.update((index, keys[link.head], link.label, keys[link.tail]) for link in document.relations)
-    return claims
+    return {(index, claim) for index, document in enumerate(documents) for claim in claims_of(document)}
 
 
 def prediction_change(before: Sequence[Document], after: Sequence[Document]) -> float | None:

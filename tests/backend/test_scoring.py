@@ -112,3 +112,12 @@ def test_shards_give_what_the_model_does_whoever_scores_them(project, monkeypatc
             np.testing.assert_allclose(getattr(ours, name), getattr(own, name), atol=1e-4)
     assert ("scored 0 of" in caplog.text) == (damage(b"whole") != b"whole")
     assert not list(project.state.folder.glob("shards/score/*"))
+
+
+def test_texts_whose_entities_are_marked_take_no_place_from_entity_questions(project):
+    tasks = Tasks()
+    sources = [tasks.source(one.text) for one in GOLD[10:]]
+    for source, truth in zip(sources[3:], GOLD[13:], strict=True):
+        tasks.ask(source, "entities", clinic.answer(truth)[:2])
+    project.snapshot = tasks.snapshot()
+    assert project.round("whole", asks="entities", pool_size=10)[0] == set(TEXTS[:3])

@@ -7,6 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from spanloop.backend import snapshot as snapshots
+from spanloop.backend.blind import HeldOutText
 from spanloop.backend.labeling import add_window_controls, parse_config
 from spanloop.backend.mirror import Mirror
 from spanloop.backend.snapshot import Folds, Snapshot
@@ -91,3 +92,23 @@ def test_a_link_without_a_label_is_no_negative_and_costs_no_other_lesson(kind):
     tasks.ask(source, "window", DRAWN[:3])
     (learned,) = tasks.snapshot().training
     assert learned.is_fully_reviewed and not learned.relations
+
+
+@pytest.mark.parametrize("copied_onto", ["source", "blind"])
+def test_an_unread_copy_of_an_empty_prediction_is_not_the_held_out_truth(copied_onto):
+    tasks = Tasks()
+    source = tasks.source(GOLD[0].text, [] if copied_onto == "source" else None)
+    blind = tasks.ask(source, "blind", [] if copied_onto == "blind" else None)
+    (copy,) = source.annotations + blind.annotations
+    assert len(tasks.snapshot().held_out) == 1
+    copy.parent_prediction = 7
+    snapshot = tasks.snapshot()
+    assert not snapshot.held_out and not snapshot.training
+    assert len(snapshot.blind) == (copied_onto == "source")
+
+
+def test_a_short_held_out_line_is_no_duplicate_of_a_mention():
+    held = HeldOutText(["Hypertension.\n", "Congestive heart failure.", "慢性阻塞性肺疾病。"])
+    for text in "He has prehypertension.", "Congestive heart failure followed.", "诊断为慢性阻塞性肺疾病。":
+        assert held.stretches(text) == ()
+    assert held.stretches("Gout.\nHYPERTENSION\nAsthma.") == ((6, 19),)

@@ -107,3 +107,5 @@ def test_what_retrieve_predictions_has_no_time_for_is_done_in_the_background(
         assert backend.work(project_id).preannotation.total == 18 and state.has_work()
         assert "Stopped" in command("preannotate", "--project", project_id, "--stop").output
         assert backend.work(project_id).preannotation.done == 4 and not state.has_work()
+        command("preannotate", "--project", project_id, "--no-wait")
+        assert backend.work(project_id).preannotation.done == 4, "a new order starts from the first task"
