@@ -1,6 +1,7 @@
 """Run the network on chunks, and gather for a whole text the evidence for each likely span and pair."""
 
 from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from torch import Tensor
 from spanloop.corpus.formats.role_tags import HEAD, TAIL, pair_roles
 from spanloop.model.batches import make_batch
 from spanloop.model.crf import read_tags
-from spanloop.model.device import map_batches, on_device, pad, pad_vectors
+from spanloop.model.device import map_batches, on_device, one_thread, pad, pad_vectors
 from spanloop.model.encoder import Encoder
 from spanloop.model.examples import Example
 from spanloop.model.network import IMPOSSIBLE, Network, likeliest
@@ -18,6 +19,7 @@ from spanloop.model.units import Booleans, Chunk, Floats, Integers
 
 NEGLIGIBLE = -5.0  # a logit
 _PAIRS_AT_ONCE = 1 << 14
+_WORTH_THREADS = 512  # units; for fewer, waking a thread takes longer than its share of a step
 _CRF_FLOOR = 1e-3  # the CRF cannot express a nested span, so its "no" must not be final
 
 
@@ -77,7 +79,7 @@ def _mean(tensors: Iterable[Tensor]) -> Tensor:
     return torch.stack(list(tensors)).mean(0)
 
 
-@torch.no_grad()
+@torch.inference_mode()
 def _read_batch(
     networks: Sequence[Network],
     examples: Sequence[Example],
@@ -156,7 +158,9 @@ def read_chunks(
         spans = None if given is None else [given[index] for index in indices]
         return _read_batch(networks, [examples[i] for i in indices], [vectors[i] for i in indices], spans)
 
-    return map_batches(read, range(len(examples)), [len(example.chunk) for example in examples])
+    lengths = [len(example.chunk) for example in examples]
+    with one_thread() if sum(lengths) < _WORTH_THREADS else nullcontext():
+        return map_batches(read, range(len(examples)), lengths)
 
 
 def side_by_side(vectors: Iterable[Sequence[Tensor]]) -> list[Tensor]:

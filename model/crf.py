@@ -149,17 +149,17 @@ class CRF(torchcrf.CRF):  # type: ignore[misc]
     def best_paths(self, emissions: Tensor, lengths: Tensor) -> Tensor:
         """[rows, steps]: Viterbi's paths, padded with O."""
         emissions, transitions = self._scores(emissions, lengths)
-        stay = torch.arange(self.num_tags, device=lengths.device)
-        best, sources = emissions[:, 0], []
-        for step in range(1, emissions.shape[1]):
-            scores, source = (best[:, :, None] + transitions).max(1)
-            running = (step < lengths)[:, None]
-            best = torch.where(running, scores + emissions[:, step], best)
-            sources.append(torch.where(running, source, stay))
-        path = [best.argmax(1, keepdim=True)]
-        for source in reversed(sources):
-            path.append(source.gather(1, path[-1]))
-        return torch.cat(path[::-1], dim=1) * (torch.arange(len(path), device=stay.device) < lengths[:, None])
+        first, *later = emissions[..., None].unbind(1)  # [rows, tags, 1] each
+        best, into = [first], transitions.T
+        for step in later:
+            best.append((best[-1].mT + into).amax(2, keepdim=True) + step)
+        scores, arrivals = torch.stack(best, dim=1)[..., 0].cpu().numpy(), into.cpu().numpy()
+        paths = np.zeros(scores.shape[:2], dtype=np.int64)
+        for path, own, length in zip(paths, scores, lengths.tolist(), strict=True):
+            path[length - 1] = own[length - 1].argmax()
+            for position in range(length - 2, -1, -1):
+                path[position] = (own[position] + arrivals[path[position + 1]]).argmax()
+        return torch.from_numpy(paths).to(lengths.device)
 
 
 def write_tags(spans: list[tuple[int, int, int]], reviewed: Booleans) -> Integers:

@@ -4,6 +4,7 @@ import ctypes
 import os
 import platform
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
@@ -57,6 +58,16 @@ def release_memory() -> None:
     """Batches of ever new shapes leave gigabytes of holes in glibc's heap. Give them back to the system."""
     if _GLIBC:
         _GLIBC.malloc_trim(0)
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(threads)
 
 
 def pack(lengths: Sequence[int], *, tokens: int, size: int | None = None) -> list[list[int]]:

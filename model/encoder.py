@@ -17,7 +17,7 @@ from tokenizers import Tokenizer, normalizers
 from torch import Tensor, nn
 
 from spanloop.model.cache import STORED, VectorCache
-from spanloop.model.device import Hardware, hardware, map_batches, on_device, pad, padded_length
+from spanloop.model.device import Hardware, hardware, map_batches, on_device, one_thread, pad, padded_length
 from spanloop.model.errors import EncoderError
 from spanloop.model.partial import idle_layers_give, partial_copy
 from spanloop.model.units import Chunk, cut_chunks, encodable
@@ -67,7 +67,8 @@ class Encoder:
         self._int8: Callable[[Sequence[Chunk]], Sequence[Tensor]] | None = None
         if hardware().int8:
             self._quantise()
-        self._encode(self.chunks("a"))  # what is no text encoder fails here, and not in the midst of training
+        with one_thread():
+            self._encode(self.chunks("a"))  # what is no text encoder fails here, and not in mid-training
 
     def _quantise(self) -> None:
         from spanloop.model import int8

@@ -16,6 +16,7 @@ import torch
 from onnx import TensorProto, helper, numpy_helper
 from torch import Tensor, nn
 
+from spanloop.model.device import one_thread
 from spanloop.model.units import Floats
 
 # From its import on, ONNX Runtime would report to Microsoft and keep an id in the home folder.
@@ -110,38 +111,41 @@ def _declare(name: str) -> Any:
 
 
 class Int8Layers:
-    def __init__(
-        self, layers: nn.ModuleList, seen: dict[nn.Module, Tensor], first: int, threads: int
-    ) -> None:
+    def __init__(self, layers: nn.ModuleList, seen: dict[nn.Module, Tensor], first: int) -> None:
         graph, names = _Graph(seen), ["states"]
         for layer in layers:
             names.append(graph.layer(names[-1], layer))
         graph.proto.output.extend(_declare(name) for name in names[first:])
         opsets = [helper.make_opsetid("", 17), helper.make_opsetid("com.microsoft", 1)]
-        model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=8).SerializeToString()
-        del graph
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = self._threads = threads
-        options.enable_mem_pattern = False  # it would keep a plan for each length of text
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        # Threads that spin while they wait starve each other on a busy machine.
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+        self._model = helper.make_model(graph.proto, opset_imports=opsets, ir_version=8).SerializeToString()
+        self._sessions: dict[int, onnxruntime.InferenceSession] = {}
+
+    def _session(self, threads: int) -> onnxruntime.InferenceSession:
+        if threads not in self._sessions:
+            options = onnxruntime.SessionOptions()
+            options.intra_op_num_threads = threads
+            options.enable_mem_pattern = False  # it would keep a plan for each length of text
+            options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # Threads that spin while they wait starve each other on a busy machine.
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            self._sessions[threads] = onnxruntime.InferenceSession(
+                self._model, options, ["CPUExecutionProvider"]
+            )
+        return self._sessions[threads]
 
     def __call__(self, embedded: Tensor, lengths: Sequence[int]) -> list[Tensor]:
         """[texts, tokens, hidden] after `first` layers and after each later one, from the embeddings."""
-        inputs = embedded.numpy()
-        outputs: Floats = np.zeros((len(self._session.get_outputs()), *inputs.shape), dtype=np.float32)
+        inputs, threads = embedded.numpy(), torch.get_num_threads()
+        # Whole texts keep the cores busier than the parts of one product do, if there are enough of them.
+        session = self._session(1 if len(lengths) >= threads else threads)
+        outputs: Floats = np.zeros((len(session.get_outputs()), *inputs.shape), dtype=np.float32)
 
         def run(row: int) -> None:
             place = np.s_[row : row + 1, : lengths[row]]
-            for output, states in zip(
-                outputs, self._session.run(None, {"states": inputs[place]}), strict=True
-            ):
+            for output, states in zip(outputs, session.run(None, {"states": inputs[place]}), strict=True):
                 output[place] = states
 
-        # Whole texts keep the cores busier than the parts of one product do.
-        with ThreadPoolExecutor(self._threads) as pool:
+        with ThreadPoolExecutor(threads) as pool:
             list(pool.map(run, range(len(lengths))))
         return list(torch.from_numpy(outputs))
 
@@ -157,21 +161,17 @@ def quantise(
     if config.model_type not in _BERTS or config.hidden_act != "gelu" or config.is_decoder:
         return None
     seen: dict[nn.Module, Tensor] = {}
-    threads = torch.get_num_threads()
 
     def note(linear: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         seen[linear] = inputs[0][0, 1:-1]  # the first and last token are no text, and unlike any other
 
     # Sums differ with the number of threads, and every process must round the weights alike.
-    torch.set_num_threads(1)
-    try:
+    with one_thread():
         with ExitStack() as hooks:
             for module in layers.modules():
                 if isinstance(module, nn.Linear):
                     hooks.enter_context(module.register_forward_pre_hook(note))
             embedded, *_, expected = probe()
-        quantised = Int8Layers(layers, seen, first, threads)
-    finally:
-        torch.set_num_threads(threads)
-    error = quantised(embedded, [embedded.shape[1]])[-1] - expected
+        quantised = Int8Layers(layers, seen, first)
+        error = quantised(embedded, [embedded.shape[1]])[-1] - expected
     return quantised if (error / expected.std(1)).square().mean().sqrt() < _WORST_ERROR else None

@@ -44,7 +44,8 @@ def orthogonalise(matrix: Tensor) -> Tensor:
     wide = (wide / (wide.norm() + 1e-7)).to(hardware().dtype).contiguous()
     result: Tensor | None = None
     if wide.dtype == torch.float32 and wide.is_cpu:
-        with suppress(torch.linalg.LinAlgError):  # LAPACK may give up on a matrix of low rank
+        # LAPACK may give up on a matrix of low rank.
+        with suppress(torch.linalg.LinAlgError):  # type: ignore[attr-defined]
             result = _by_eigenvalues(wide)
     result = _by_products(wide) if result is None else result
     return result.T if tall else result
