@@ -102,17 +102,16 @@ def plot(arms: Arms, names: Iterable[str], panels: Sequence[tuple[str, str]], pa
 def main(curves: Path, out: Path) -> None:
     chinese, english = read_arms(curves, "cmeie"), read_arms(curves, "ade")
     by_cost = [*((cost, "f1") for cost in COSTS), ("share_labelled", "entity_f1")]
-    if chinese:
-        click.echo("\n".join([at_the_end(chinese), at_equal_f1(chinese, PAPER_F1), merging(chinese)]))
-        plot(chinese, ("default", "random", "sdsal-least-confidence"), by_cost, out / "savings-cmeie.png")
-    if grid := [name for name in chinese if "-" in name]:
-        plot(chinese, grid, by_cost, out / "savings-grid.png")
-    if english:
-        click.echo("\n".join([at_the_end(english), merging(english)]))
-        if "random" in english:
-            click.echo(at_equal_f1(english, mean_curve(english["random"])[-1]["f1"]))
-        panels = [*(("budget_spent", score) for score in _SCORES), ("cost", "f1"), ("edits", "f1")]
-        plot(english, english, panels, out / "savings-ade.png")
+    for arms, marks in (chinese, [PAPER_F1]), (english, []):
+        if "random" in arms:
+            # Also the best score that both random sentences and the default reach.
+            ends = (mean_curve(arms[name])[-1]["f1"] for name in ("random", "default") if name in arms)
+            equal = (at_equal_f1(arms, f1) for f1 in (*marks, min(ends)))
+            click.echo("\n".join([at_the_end(arms), *equal, merging(arms)]))
+    plot(chinese, ("default", "random", "sdsal-least-confidence"), by_cost, out / "savings-cmeie.png")
+    plot(chinese, (name for name in chinese if "-" in name), by_cost, out / "savings-grid.png")
+    panels = [*(("budget_spent", score) for score in _SCORES), ("cost", "f1"), ("edits", "f1")]
+    plot(english, english, panels, out / "savings-ade.png")
 
 
 if __name__ == "__main__":

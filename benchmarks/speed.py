@@ -230,11 +230,27 @@ def _against_timeouts(times: dict[str, list[float]], when: str) -> Iterator[Row]
         )
 
 
-def one_round(bench: Bench) -> Iterator[Row]:
+def _round_texts(bench: Bench) -> tuple[list[Document], list[Document], Document]:
+    """What is labelled, the pool, and a text that is in neither."""
     sizes, documents = bench.sizes, bench.sentences(LABELLED["chinese"], *MORE_CHINESE)
-    labelled, rest = documents[: sizes.labelled], unlabelled(documents[sizes.labelled :])
-    pool, project = rest[: sizes.pool], bench.project("round", "chinese")
-    sample = random.Random(0).sample(pool, sizes.pool_sample)
+    rest = unlabelled(documents[sizes.labelled :])
+    return documents[: sizes.labelled], rest[: sizes.pool], rest[-1]
+
+
+def _stock_scoring(bench: Bench, stock: httpx.Client, pool: Sequence[Document]) -> float:
+    """The seconds for the whole pool, from a sample."""
+    sample = random.Random(0).sample(pool, bench.sizes.pool_sample)
+
+    def call(documents: Sequence[Document]) -> None:
+        stock.post("/predict", json={"tasks": as_tasks(documents)}).raise_for_status()
+
+    call(sample[:2])
+    return timed(partial(call, sample)) * _characters(pool) / _characters(sample)
+
+
+def one_round(bench: Bench) -> Iterator[Row]:
+    sizes, project = bench.sizes, bench.project("round", "chinese")
+    labelled, pool, unseen = _round_texts(bench)
     (project.folder / "data").mkdir()
     (project.folder / "data" / "vectors").symlink_to(bench.cache)
     busy: dict[str, list[float]] = defaultdict(list)
@@ -252,34 +268,44 @@ def one_round(bench: Bench) -> Iterator[Row]:
             round_seconds = timed(lambda: (submit(), project.wait_for_queue(before)))
             model, windows = project.settled()["model_folder"], project.queued_windows(WINDOWS)
             with bench.stock_server("chinese") as stock:
-                _predict(project, as_tasks(sample[:2]), stock)
-                per_character = _predict(project, as_tasks(sample), stock) / _characters(sample)
+                scoring = _stock_scoring(bench, stock, pool)
                 latencies = [
                     [_predict(project, [task], server) for task in windows] for server in (stock, None)
                 ]
         for _ in range(sizes.cold_starts):
             # At its worst: the server also loads the model, for a text that it has no answer to.
             with project.serving(), _probing(project, cold, pause=0.05):
-                _predict(project, as_tasks(rest[-1:]))
+                _predict(project, as_tasks([unseen]))
 
-    file = write(project.folder / "pool.jsonl", pool)
-    rescoring = project.spanloop("predict", model, file, "--cache-dir", bench.cache).seconds
+    shutil.copytree(model, project.folder / "model")
     tuned = labelled[: sizes.tuning_sample]
     command = [*STOCK, "epoch", bench.encoder("chinese"), write(project.folder / "tuned.jsonl", tuned)]
     epoch = float(run(command, bench.variables).output) * _characters(labelled) / _characters(tuned)
-    scoring = per_character * _characters(pool)
-    yield ratio(
-        f"Rescoring {len(pool):,} known sentences (stock: from {len(sample)})", scoring, rescoring, 25
-    )
     yield ratio(
         f"One round, {len(labelled):,} labelled and {len(pool):,} pooled "
-        f"(stock: from {len(tuned)} and {len(sample)})",
+        f"(stock: from {len(tuned)} and {sizes.pool_sample})",
         *(STOCK_EPOCHS * epoch + scoring, round_seconds, 30),
     )
     theirs, ours = np.percentile(latencies, 95, axis=1)
     yield ratio(f"/predict for a queued window, p95 of {len(windows)}", theirs, ours, 20)
     yield from _against_timeouts(busy, "during a round")
     yield from _against_timeouts(cold, "from a cold start")
+
+
+def rescoring(bench: Bench) -> Iterator[Row]:
+    model, folder, pool = bench.out / "round" / "model", bench.folder("rescoring"), _round_texts(bench)[1]
+    if not model.exists():
+        raise click.UsageError("Rescoring needs the model and the vectors of --part round.")
+    with bench.stock_server("chinese") as stock:
+        theirs = _stock_scoring(bench, stock, pool)
+    command = [SPANLOOP, "predict", model, "--cache-dir", bench.cache]
+    start, whole = (
+        run([*command, write(folder / "pool.jsonl", texts)], bench.variables).seconds
+        for texts in (pool[:1], pool)
+    )
+    measure = f"Rescoring {len(pool):,} known sentences (stock: from {bench.sizes.pool_sample})"
+    yield ratio(measure, theirs, whole - start, 25)
+    yield ratio("The same, with start-up on spanloop's side alone", theirs, whole, 25)
 
 
 def on_gpu(bench: Bench) -> Iterator[Row]:
@@ -336,6 +362,7 @@ PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "chinese": partial(new_text, language="chinese"),
     "english": partial(new_text, language="english"),
     "round": one_round,
+    "rescoring": rescoring,
     "gpu": on_gpu,
     "help": help_imports,
 }
