@@ -164,7 +164,7 @@ def new_text(bench: Bench, language: str) -> Iterator[Row]:
     labelled, pool = documents[: sizes.first_labels], documents[sizes.first_labels : sizes.first_labels + 20]
     new = documents[-sizes.new[language] :]
     tasks = as_tasks(new)
-    warming, bulk, singles = tasks[:3], tasks[3 : 3 + len(new) // 4], tasks[-(len(new) // 10) :]
+    warming, bulk, singles = tasks[:4], tasks[4 : 4 + len(new) // 4], tasks[-(len(new) // 10) :]
     project, through_route = bench.project(language, language), []
     with project.imported([*labelled, *unlabelled(pool)]), project.serving():
         project.connect()
@@ -172,7 +172,8 @@ def new_text(bench: Bench, language: str) -> Iterator[Row]:
         model = project.settled()["model_folder"]
         with bench.stock_server(language) as stock:
             for server in (stock, None):
-                _predict(project, warming, server)
+                for part in warming[:1], warming[1:]:
+                    _predict(project, part, server)
                 in_bulk = _predict(project, bulk, server)
                 through_route.append((in_bulk, sum(_predict(project, [task], server) for task in singles)))
 

@@ -126,8 +126,8 @@ class Int8Layers:
             options.intra_op_num_threads = threads
             options.enable_mem_pattern = False  # it would keep a plan for each length of text
             options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            # Threads that spin while they wait starve each other on a busy machine.
-            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+            # Threads stay awake between the steps of one text, but take no core once it is done.
+            options.add_session_config_entry("session.force_spinning_stop", "1")
             self._sessions[threads] = onnxruntime.InferenceSession(
                 self._model, options, ["CPUExecutionProvider"]
             )
@@ -137,7 +137,8 @@ class Int8Layers:
         """[texts, tokens, hidden] after `first` layers and after each later one, from the embeddings."""
         inputs, threads = embedded.numpy(), torch.get_num_threads()
         # Whole texts keep the cores busier than the parts of one product do, if there are enough of them.
-        session = self._session(1 if len(lengths) >= threads else threads)
+        at_once = threads if 2 * len(lengths) > threads else 1
+        session = self._session(threads // at_once)
         outputs: Floats = np.zeros((len(session.get_outputs()), *inputs.shape), dtype=np.float32)
 
         def run(row: int) -> None:
@@ -145,7 +146,7 @@ class Int8Layers:
             for output, states in zip(outputs, session.run(None, {"states": inputs[place]}), strict=True):
                 output[place] = states
 
-        with ThreadPoolExecutor(threads) as pool:
+        with ThreadPoolExecutor(at_once) as pool:
             list(pool.map(run, range(len(lengths))))
         return list(torch.from_numpy(outputs))
 

@@ -60,7 +60,10 @@ def test_a_mirror_of_format_1_is_read_again_once_for_its_annotators_and_timings(
         ]
         tasks[0].annotations[0].lead_time = 7.5
         studio = Mock(
-            **{"census.return_value": (len(tasks), datetime.now(UTC), None), "task_pages.return_value": [tasks]}
+            **{
+                "census.return_value": (len(tasks), datetime.now(UTC), None),
+                "task_pages.return_value": [tasks],
+            }
         )
         mirror.sync(studio, 1)
         mirror.sync(studio, 1)
