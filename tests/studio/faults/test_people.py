@@ -80,10 +80,12 @@ def test_five_annotators_lose_nothing_while_rounds_publish(project, site, backen
     project_id = site.new_project(gold)
     backend.start().connect(project_id, top_k=max(20, submissions // 10), min_window=6, max_window=12)
     backend.settled(project_id)
+    # One after another: Label Studio on SQLite has failed a request that came amid five sign-ups.
+    colleagues = [site.join(f"annotator-{project_id}-{number}@example.com") for number in range(5)]
     submitted = []
 
     def annotate(number):
-        colleague, rng = site.join(f"annotator-{project_id}-{number}@example.com"), random.Random(number)
+        colleague, rng = colleagues[number], random.Random(number)
         for _ in range(submissions // 5):
             task = wait_for(lambda: colleague.next_task(project_id), "a task")
             time.sleep(rng.random())
