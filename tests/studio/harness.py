@@ -64,6 +64,8 @@ class Site:
         form = {"email": email, "password": password, "how_find_us": "Other", "elaborate": "tests"}
         form["csrfmiddlewaretoken"] = colleague.http.cookies["csrftoken"]
         assert colleague.http.post(address, data=form).is_redirect
+        # The first request of any login writes the organisation's session policy. Two at once would fail.
+        colleague.call("GET", "current-user/whoami")
         return colleague
 
     def next_task(self, project_id):

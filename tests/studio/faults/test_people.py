@@ -80,7 +80,6 @@ def test_five_annotators_lose_nothing_while_rounds_publish(project, site, backen
     project_id = site.new_project(gold)
     backend.start().connect(project_id, top_k=max(20, submissions // 10), min_window=6, max_window=12)
     backend.settled(project_id)
-    # One after another: Label Studio on SQLite has failed a request that came amid five sign-ups.
     colleagues = [site.join(f"annotator-{project_id}-{number}@example.com") for number in range(5)]
     submitted = []
 
