@@ -138,6 +138,9 @@ def disconnect(studio: Studio, project: Project, link: Link, mirror: Mirror) -> 
                 raise
             done.append(obstacle)
 
+    # Label Studio clears this with the backend, but not always once it has deleted some project.
+    if any(project.model_version == backend.title for backend in ours):
+        studio.update_project(project.id, model_version="")
     if version := link.settings_before.get("model_version"):
         restore(
             f"Pre-annotations come from '{version}' again.",

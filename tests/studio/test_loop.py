@@ -207,7 +207,8 @@ def test_connect_with_a_login_and_a_personal_token_then_disconnect(site, backend
 
     assert "Removed the hidden context control" in backend.run("disconnect", "--project", project_id)
     after = site.call("GET", f"projects/{project_id}")
-    assert all(after[key] == before[key] for key in ("sampling", "label_config", "model_version"))
+    for key in "sampling", "label_config", "model_version":
+        assert after[key] == before[key]
     assert (
         site.call("GET", "ml/", project=project_id) == site.call("GET", "webhooks/", project=project_id) == []
     )
