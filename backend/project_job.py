@@ -15,6 +15,7 @@ from spanloop.backend.snapshot import Snapshot
 from spanloop.backend.state import Request
 from spanloop.backend.suggestions import store_suggestions
 from spanloop.backend.training import Trainer, characters_checked
+from spanloop.backend.versions import taught_terms
 from spanloop.backend.visit import Visit
 from spanloop.corpus import Document, SpanloopError
 from spanloop.dictionary import Dictionary
@@ -121,8 +122,9 @@ class ProjectJob:
             self.state.request("repair")
         return Served(status.model.version, extractor) if extractor and status.model else None
 
-    def _dictionary(self) -> Dictionary:
-        return self.visit.terms.dictionary(self.schema.entities, self.schema.relations)
+    def _dictionary(self, model: Served | None = None) -> Dictionary:
+        taught = taught_terms(self.state.model_path(model.version)) if model else ()
+        return self.visit.terms.dictionary(self.schema.entities, self.schema.relations).beside_model(taught)
 
     def _requeue(self, snapshot: Snapshot, reach: Reach = "prompt") -> Snapshot:
         """A round with the model in service."""
@@ -136,7 +138,7 @@ class ProjectJob:
         self.visit.report("choosing")
         model = self._load_model()
         progress = self._between_steps if reach == "whole" else self.visit.report
-        choice = self.scorer.choose(snapshot, self._dictionary(), model, reach, progress)
+        choice = self.scorer.choose(snapshot, self._dictionary(model), model, reach, progress)
         if model:
             store_suggestions(self.state, model.version, choice.round.suggestions.values())
         return self._publish(choice, snapshot, started)
@@ -153,7 +155,7 @@ class ProjectJob:
             self.trainer.record(candidate, snapshot)
             return self._requeue(snapshot)
         model = Served(candidate.record.version, candidate.learned.extractor)
-        choice = self.scorer.choose(snapshot, self._dictionary(), model, "prompt", self._between_steps)
+        choice = self.scorer.choose(snapshot, self._dictionary(model), model, "prompt", self._between_steps)
         store_suggestions(self.state, model.version, choice.round.suggestions.values())
         self.trainer.record(candidate, snapshot)
         if self.status.model is not candidate.record:  # Another was pinned meanwhile.

@@ -13,6 +13,7 @@ from spanloop.backend.failures import explain
 from spanloop.backend.inference import ChildsModel, load_model
 from spanloop.backend.state import VERSION_PREFIX, ProjectState, write_atomically
 from spanloop.backend.terms import TermStore
+from spanloop.backend.versions import taught_terms
 from spanloop.corpus import Document, Schema
 from spanloop.corpus.formats.jsonl import from_json, to_json
 from spanloop.dictionary import Dictionary
@@ -94,7 +95,8 @@ class Suggester:
     def _dictionary(self, schema: Schema) -> Dictionary:
         if self._revision:
             with self._doing_without("its dictionary"):
-                return _dictionary(self._state.folder, schema, self._revision)
+                taught = taught_terms(self._state.model_path(self._model.version)) if self._model else ()
+                return _dictionary(self._state.folder, schema, self._revision).beside_model(taught)
         return Dictionary([])
 
     def _stored(self) -> dict[str, Document]:

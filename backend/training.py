@@ -3,7 +3,6 @@
 import json
 import logging
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from heapq import nsmallest
@@ -24,7 +23,6 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-_LINEAGE = "lineage.json"
 # The texts on which successive models are compared, and how much of each is read.
 _SAMPLE_TEXTS, _SAMPLE_LENGTH = 200, 1000
 # The gate gives way after so many refusals in a row, once the labels have also grown by this factor.
@@ -90,11 +88,7 @@ class Trainer:
             return None
 
     def _lineage(self, record: ModelRecord) -> Lineage | None:
-        with suppress(FileNotFoundError, ValueError):
-            return Lineage.model_validate_json(
-                (self.state.model_path(record.version) / _LINEAGE).read_bytes()
-            )
-        return None
+        return versions.lineage_in(self.state.model_path(record.version))
 
     def train(self, snapshot: Snapshot, *, afresh: bool, progress: Progress) -> Candidate | None:
         """The next model with its verdict, or None if the latest has learned these very labels."""
@@ -174,7 +168,7 @@ class Trainer:
         path.parent.mkdir(exist_ok=True)
         versions.prune(self.state, self.status)
         candidate.learned.extractor.save(path)
-        write_atomically(path / _LINEAGE, candidate.learned.lineage.model_dump_json())
+        write_atomically(path / versions.LINEAGE, candidate.learned.lineage.model_dump_json())
 
     def record(self, candidate: Candidate | None, snapshot: Snapshot) -> None:
         """Of a model that has been saved. A refused one also counts as having trained."""

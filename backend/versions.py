@@ -1,19 +1,37 @@
 """Which of a project's models serves, and which are kept on disk. Nothing here waits for a job."""
 
 import shutil
+from contextlib import suppress
+from functools import lru_cache
 from itertools import takewhile
+from pathlib import Path
 
 from filelock import FileLock
 
 from spanloop.backend.state import ModelRecord, ProjectState, Status, write_atomically
 from spanloop.corpus import SpanloopError
+from spanloop.loop.learning import Lineage
 
 # How many models that passed the gate stay, to roll back to.
 RECENT = 5
+LINEAGE = "lineage.json"
 
 
 class VersionError(SpanloopError):
     """The model that was asked for cannot serve."""
+
+
+def lineage_in(folder: Path) -> Lineage | None:
+    with suppress(OSError, ValueError):
+        return Lineage.model_validate_json((folder / LINEAGE).read_bytes())
+    return None
+
+
+@lru_cache(maxsize=4)
+def taught_terms(folder: Path) -> frozenset[str]:
+    """What the model in this folder, which never changes, was trained on."""
+    lineage = lineage_in(folder)
+    return lineage.terms if lineage else frozenset()
 
 
 def _choosing(state: ProjectState) -> FileLock:

@@ -8,6 +8,12 @@ from spanloop.dictionary.entries import Entry, is_term
 from spanloop.dictionary.finding import Finder, fold
 
 
+def terms_of(documents: Iterable[Document]) -> frozenset[str]:
+    """The folded terms that people labelled."""
+    names = (one.name(span) for one in documents for span in one.spans if span.score is None)
+    return frozenset(fold(name.strip()) for name in names if is_term(name))
+
+
 def learn(documents: Iterable[Document], listed: Iterable[tuple[str, str]] = ()) -> list[Entry]:
     """One entry for each term and label that people used, with the evidence for it, sorted by term.
 

@@ -1,6 +1,8 @@
 """The dictionary in service: which terms and facts it suggests, and where."""
 
-from collections.abc import Iterable, Iterator
+import copy
+from collections.abc import Container, Iterable, Iterator
+from typing import Self
 
 from spanloop.corpus.document import Document, Span
 from spanloop.dictionary.entries import Entry, recurrence_precision
@@ -21,6 +23,7 @@ class Dictionary:
         self, entries: Iterable[Entry], *, base: "Dictionary | None" = None, facts: KnownFacts | None = None
     ) -> None:
         self._base = base
+        self._taught: Container[str] = ()
         self.facts = facts or KnownFacts()
         entries = list(entries)
         prior = recurrence_precision(entries)
@@ -44,6 +47,12 @@ class Dictionary:
         self._scores = [entry.score(prior) for entry in best.values()]
         self._finder = Finder(list(best))
 
+    def beside_model(self, taught: Container[str]) -> Self:
+        """The dictionary to merge with a model that was trained on these terms, as from `terms_of`."""
+        beside = copy.copy(self)
+        beside._taught = taught
+        return beside
+
     def _find(self, text: str) -> Iterator[Span]:
         if self._base is not None:
             for span in self._base._find(text):
@@ -66,4 +75,4 @@ class Dictionary:
     def merge(self, known: Document, predicted: Document | None) -> Document:
         """People's labels, then the model's, then matching terms, then known facts."""
         matches = self.match(known.text)
-        return self.facts.add_to(merge(known, predicted, matches), matches)
+        return self.facts.add_to(merge(known, predicted, matches, self._taught), matches)

@@ -1,16 +1,25 @@
 """One set of suggestions from a person's labels, a model's and a dictionary's."""
 
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import replace
 
 from spanloop.corpus.document import Document, Relation, Span
+from spanloop.dictionary.finding import fold
 
 # A match that the model passed over is wrong far more often than its score says. On validation
 # cuts, adding them all cost up to 0.8 entity F1, and adding only these at most 0.1.
 SURE = 0.9
 
 
-def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) -> Document:
+def _outweighs_model(match: Span, text: str, taught: Container[str]) -> bool:
+    """A user's own term, which scores 1, or a sure one that the model has had no chance to learn."""
+    score = match.score or 0
+    return score == 1 or (score >= SURE and fold(text[match.start : match.end]) not in taught)
+
+
+def merge(
+    known: Document, predicted: Document | None, matches: Sequence[Span], taught: Container[str] = ()
+) -> Document:
     """Add suggestions to what a person has labelled. Spans come out in text order.
 
     Precedence, highest first:
@@ -19,7 +28,8 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
        its spans or stretches. A predicted span equal to one of its spans becomes that span.
     2. The model's spans.
     3. Dictionary `matches`, where they overlap nothing above. Once a model has read the text and
-       passed them over, only those that score `SURE` or more.
+       passed them over, only users' own terms, and those that score `SURE` or more and are not among
+       the folded terms that it was `taught`.
 
     A predicted relation stays if both its ends do, unless the pair is decided: a person linked it,
     either way round, or checked it, or one of its ends is in reviewed text.
@@ -33,7 +43,7 @@ def merge(known: Document, predicted: Document | None, matches: Sequence[Span]) 
         raise ValueError(f"the prediction for document {known.id!r} was made for another text")
     else:
         admitted = {span.key for span in predicted.spans if span.source == "dictionary"}
-        matches = [span for span in matches if (span.score or 0) >= SURE or span.key in admitted]
+        matches = [one for one in matches if one.key in admitted or _outweighs_model(one, known.text, taught)]
 
     spans = {span.key: span for span in known.spans}
     taken = bytearray(len(known.text))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from pydantic import BaseModel
 
 from spanloop.corpus import Document, Schema
+from spanloop.dictionary import terms_of
 from spanloop.loop.pool import PoolText
 from spanloop.loop.recurrences import with_temporary_labels
 from spanloop.loop.round import Progress
@@ -31,6 +32,7 @@ class Lineage(BaseModel):
     size_at_start: int
     texts_at_start: int
     updates: int = 0
+    terms: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -94,11 +96,12 @@ def retrain(
     labels = _digests(documents)
     if earlier and earlier.lineage.labels == labels and earlier.extractor.schema == schema:
         return earlier
+    terms = terms_of(documents)
     if earlier and _can_update(earlier, labels, size, schema):
         news = {key for key, _ in labels.items() - earlier.lineage.labels.items()}
         changed = {document.text for document in documents if digest(document.text) in news}
         extractor = update(earlier.extractor, documents, changed, seed=seed, progress=progress)
-        changes = {"labels": labels, "updates": earlier.lineage.updates + 1}
+        changes = {"labels": labels, "terms": terms, "updates": earlier.lineage.updates + 1}
         return Learned(extractor, earlier.lineage.model_copy(update=changes))
     extractor = train(
         documents,
@@ -110,4 +113,5 @@ def retrain(
         cache_dir=cache_dir,
         progress=progress,
     )
-    return Learned(extractor, Lineage(labels=labels, size_at_start=size, texts_at_start=len(labels)))
+    lineage = Lineage(labels=labels, size_at_start=size, texts_at_start=len(labels), terms=terms)
+    return Learned(extractor, lineage)

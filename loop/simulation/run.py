@@ -109,7 +109,9 @@ class Simulation:
         replace_file(self.folder / "labelled.jsonl", "".join(jsonl.write(self.ledger.labelled())))
 
     def _dictionary(self) -> Dictionary:
-        return Dictionary(learn(item.document for item in self.ledger.pool if item.document.is_labelled))
+        assert self.learned is not None
+        entries = learn(item.document for item in self.ledger.pool if item.document.is_labelled)
+        return Dictionary(entries).beside_model(self.learned.lineage.terms)
 
     def _seed(self, rng: np.random.Generator) -> list[Ask]:
         plan, ledger = self.plan, self.ledger

@@ -8,8 +8,12 @@ from click.testing import CliRunner
 from spanloop.backend import training, versions
 from spanloop.backend.settings import ProjectOptions
 from spanloop.backend.state import ProjectState, Registration
+from spanloop.backend.suggestions import Suggester, store_suggestions
+from spanloop.backend.terms import TermStore
 from spanloop.backend.training import Trainer
 from spanloop.cli.main import main
+from spanloop.corpus import Document
+from spanloop.dictionary import Entry
 from spanloop.loop.learning import Learned, Lineage
 from tests import clinic
 from tests.backend.questions import Tasks
@@ -54,7 +58,8 @@ class Project:
 
     def retrain(self, *_, earlier, **__):
         self.went_on = earlier is not None
-        return Learned(Model(self.quality), Lineage(labels={}, size_at_start=0, texts_at_start=0))
+        lineage = Lineage(labels={}, size_at_start=0, texts_at_start=0, terms={"肺炎"})
+        return Learned(Model(self.quality), lineage)
 
     def train(self, quality, *, afresh=False, **options):
         self.quality, snapshot = quality, self.tasks.snapshot()
@@ -130,3 +135,12 @@ def test_a_refused_model_can_be_pinned(project):
     assert project.serving == bad.version
     project.run("unpin")
     assert project.serving == good.version
+
+
+def test_only_terms_newer_than_the_model_in_service_are_added_to_its_suggestions(project):
+    text = Document("new", "肺炎及哮喘")
+    store_suggestions(project.state, project.train("good").version, [text])
+    entries = (Entry(term, clinic.SCHEMA.entities[0], confirmed=50) for term in ("肺炎", "哮喘"))
+    TermStore(project.state.folder).replace_learned(entries)
+    (suggested,) = Suggester(project.state).suggest([text], clinic.SCHEMA)
+    assert list(map(text.name, suggested.spans)) == ["哮喘"]

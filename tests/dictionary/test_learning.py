@@ -1,5 +1,5 @@
 from spanloop.corpus import Document, Span
-from spanloop.dictionary import Dictionary, Entry, learn, merge
+from spanloop.dictionary import Dictionary, Entry, learn, merge, terms_of
 
 
 def labelled(text, *names, label="病", reviewed=None):
@@ -59,3 +59,16 @@ def test_a_new_term_joins_a_models_spans_only_where_people_mark_every_mention():
 
     assert added(documents) == ["肺炎"]
     assert added(documents + [labelled("哮喘")] * 20) == []
+
+
+def test_a_model_has_the_last_word_on_the_learned_terms_that_it_was_taught():
+    text = Document("new", "ct示肺炎、哮喘及咳嗽")
+    earlier = [labelled("行 CT 检查", " CT "), labelled("咳嗽", "咳嗽"), *[labelled("哮喘", "哮喘")] * 40]
+    entries = [*learn([*earlier, labelled("患有肺炎", "肺炎")]), Entry("咳嗽", "症", origin="own")]
+    dictionary = Dictionary(entries).beside_model(terms_of(earlier))
+
+    def suggested(predicted):
+        return list(map(text.name, dictionary.merge(text, predicted).spans))
+
+    assert suggested(None) == ["ct", "肺炎", "哮喘", "咳嗽"]
+    assert suggested(text) == ["肺炎", "咳嗽"]

@@ -97,6 +97,7 @@ def test_the_command_learns_and_keeps_to_its_budget(folder, tmp_path):
     assert last["characters_labelled"] == len(seen)
     assert 0.37 < len(seen) / sum(len(one.text) for one in POOL) <= 0.4
     assert last["entity_f1"] > 0.8
+    assert all(point["suggestion_entity_f1"] >= point["entity_f1"] for point in curve(tmp_path))
     assert evaluate([POOL[int(one.id)] for one in labelled], labelled).triples.precision == 1
     assert (tmp_path / "curve.png").read_bytes().startswith(b"\x89PNG")
 
