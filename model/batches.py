@@ -91,6 +91,7 @@ class Answers:
     links: Tensor  # [links, 5]: row, head span, tail span, relation, bag
     bags: int
     checked: Tensor  # [pairs, 3]: row and two spans
+    has_context: bool  # some row is reviewed in part
 
 
 def make_answers(targets: Sequence[Targets]) -> Answers:
@@ -112,4 +113,5 @@ def make_answers(targets: Sequence[Targets]) -> Answers:
         on_device(
             np.concatenate([np.insert(one.checked, 0, row, axis=1) for row, one in enumerate(targets)])
         ),
+        any(target.reviewed.any() and not target.tagged.all() for target in targets),
     )

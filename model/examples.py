@@ -157,7 +157,7 @@ def _chunk_targets(
         write_tags([(*place, role) for index, place in placed.items() for role in roles[index]], reviewed),
         np.array(list(slots), dtype=np.int64).reshape(-1, 2),
         types,
-        np.array([reviewed[first : last + 1].all() for first, last in slots], dtype=bool),
+        np.array([reviewed[first : last + 1].any() for first, last in slots], dtype=bool),
         np.array([(*key, bag) for key, bag in links.items()], dtype=np.int64).reshape(-1, 4),
         np.array([slots[end] for end in ends], dtype=np.int64).reshape(-1, 2),
     )

@@ -58,13 +58,20 @@ def test_nested_spans_shared_entities_and_two_way_links(encoder):
 
 def test_unreviewed_text_is_not_taught_as_empty(encoder):
     whole = marked("患[糖尿病|疾病]引发[肾病|疾病]。", (0, 1, "并发症"))
-    # Five times as often, the second span is unlisted, or neither end of the pair was reviewed.
-    window = replace(whole, spans=whole.spans[:1], relations=(), reviewed=((0, 5),))
+    # Five times as often, neither end of the pair was reviewed, and the second span is unlisted or unlinked.
+    window = replace(whole, spans=whole.spans[:1], relations=(), reviewed=((0, 1),))
     unlinked = replace(whole, relations=(), reviewed=((4, 6),))
     model = train([whole, *[window, unlinked] * 5], encoder=encoder, effort="quick")
     (predicted,) = model.predict([whole.text])
     assert triples(predicted) == triples(whole)
     assert min(item.score for item in (*predicted.spans, *predicted.relations)) > 0.8
+
+
+def test_a_window_teaches_that_its_entity_is_linked_to_nothing_else_in_the_context(encoder):
+    linked = marked("患[糖尿病|疾病]引发[肾病|疾病]。", (0, 1, "并发症"))
+    window = marked("患[糖尿病|疾病]未见肾病。", reviewed=((0, 4),))
+    model = train([linked, window] * 3, encoder=encoder, effort="quick")
+    assert list(map(triples, model.predict([linked.text, window.text]))) == [triples(linked), set()]
 
 
 def test_targets_of_a_window_and_of_a_span_that_a_chunk_cuts(encoder):
@@ -77,6 +84,9 @@ def test_targets_of_a_window_and_of_a_span_that_a_chunk_cuts(encoder):
     (window,), _ = targets(marked("患[肺炎|病]引发[肾|病]。。", reviewed=((0, 4),)))
     assert window.tags.tolist() == [0, 1, 2, 0, UNKNOWN, 1, NOT_INSIDE, UNKNOWN]
     assert window.settled.tolist() == [True, False]
+    # An entity's relations are asked for even if the window only touches it.
+    (touched,), _ = targets(marked("患[肺炎|病]引发[肾|病]。。", reviewed=((0, 2),)))
+    assert touched.settled.tolist() == [True, False]
 
     size = len(loaded.chunks("患" * 900)[0])
     (first, second), faults = targets(marked("[肾|病]" + "患" * (size - 2) + "[肺炎|病]", (0, 1, "因")))
