@@ -117,7 +117,7 @@ class Scorer:
             )
             for analysis in analyses:
                 if not options.is_random:  # To keep the best would make a random sample an uncertain one.
-                    promises[place_of(analysis.document.text)] = promise(analysis, options.min_window)
+                    promises[place_of(analysis.document.text)] = promise(analysis, options.usual_window)
                 yield analysis
 
         timings = snapshot.timings

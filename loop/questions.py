@@ -84,7 +84,7 @@ class _Candidates:
         doubts: dict[Pair, float] = {}
         for link in analysis.likely_links():
             # The tagger and the linker disagree where one is sure of a pair and the other is not.
-            doubt = 4 * link.score * (1 - link.score) + abs(link.entities_score - link.link_score) * max(
+            doubt = link.doubt + abs(link.entities_score - link.link_score) * max(
                 link.entities_score, link.link_score
             )
             pair = pair_of(link.head, link.tail)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from spanloop.loop.pool import PoolText, open_texts
+from spanloop.loop.windows import Recipe
 from spanloop.sampling import token_uncertainty
 
 if TYPE_CHECKING:
@@ -23,8 +24,9 @@ def place_of(text: str) -> int:
 
 
 def promise(analysis: "Analysis", tokens: int) -> float:
-    """Roughly what a text's best window is worth: the doubt in its most doubtful tokens."""
-    return float(np.sort(token_uncertainty(analysis.marginals, "least-confidence"))[-tokens:].sum())
+    """Roughly what a text's best window is worth: the doubt in its triples and its most doubtful tokens."""
+    tags = np.sort(token_uncertainty(analysis.marginals, "least-confidence"))[-tokens:].sum()
+    return float(tags) + Recipe.relation_weight * sum(link.doubt for link in analysis.likely_links())
 
 
 @dataclass(frozen=True)

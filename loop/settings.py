@@ -11,6 +11,7 @@ MAX_TEXT_LENGTH = 50_000
 Method = Literal["spanloop", "fal", "sal", "sdsal", "random"]
 Strategy = Literal["least-confidence", "entropy", "margin", "random"]
 Asks = Literal["windows", "adaptive", "entities", "relations", "confirm"]
+_PAPER_WINDOWS = ("sal", "sdsal")
 _PAPER_LENGTHS = {"min_window": 40, "max_window": 45}
 
 
@@ -19,7 +20,7 @@ class RoundSettings(BaseModel):
 
     top_k: int = Field(default=50, ge=1, le=5000)
     # Window lengths count tokens: characters in Chinese, words in English.
-    min_window: int = Field(default=14, ge=1, le=512)
+    min_window: int = Field(default=3, ge=1, le=512)
     max_window: int = Field(default=28, ge=1, le=512)
     method: Method = "spanloop"
     strategy: Strategy = "least-confidence"
@@ -34,7 +35,7 @@ class RoundSettings(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _fill_in_the_method(cls, given: Any) -> Any:
-        is_papers = isinstance(given, dict) and given.get("method") in ("sal", "sdsal")
+        is_papers = isinstance(given, dict) and given.get("method") in _PAPER_WINDOWS
         return _PAPER_LENGTHS | given if is_papers else given
 
     @model_validator(mode="after")
@@ -46,6 +47,13 @@ class RoundSettings(BaseModel):
         if self.method != "spanloop" and self.find_new_facts:
             raise ValueError(f"method {self.method} cannot find_new_facts; leave out one of the two")
         return self
+
+    @property
+    def usual_window(self) -> int:
+        """The least length of a window that is not chosen for its cost."""
+        return (
+            self.min_window if self.method in _PAPER_WINDOWS else max(self.min_window, self.max_window // 2)
+        )
 
     @property
     def is_random(self) -> bool:

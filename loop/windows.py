@@ -1,7 +1,9 @@
 """Asking for windows: those that promise most for what they cost."""
 
+import math
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Self
@@ -33,7 +35,8 @@ class Recipe:
 
     keeps_words_whole: bool = True
     # The worth of a triple at even odds, against that of a token whose uncertainty is 1.
-    relation_weight: float = 2.0
+    relation_weight: float = 10.0
+    prefers_common: bool = True
     counts_cost: bool = True
     avoids_repeats: bool = True
     random_share: float = 0.05
@@ -41,8 +44,12 @@ class Recipe:
     @classmethod
     def of(cls, settings: RoundSettings) -> Self:
         if settings.method != "spanloop":
-            return cls(False, 0.0, False, False, 0.0)
-        return cls(True, 0.0, False, False, 0.0) if settings.is_random else cls()
+            return cls.bare(keeps_words_whole=False)
+        return cls.bare(keeps_words_whole=True) if settings.is_random else cls()
+
+    @classmethod
+    def bare(cls, *, keeps_words_whole: bool) -> Self:
+        return cls(keeps_words_whole, 0.0, False, False, False, 0.0)
 
 
 @dataclass(frozen=True)
@@ -54,6 +61,25 @@ class _Text:
     tags: NDArray[np.float32]  # [tokens] uncertainty
     triples: list[tuple[Pair, int, float]]  # the ends, the relation and the worth of each undecided triple
     scores: TokenScores
+
+    def claims(self) -> list[tuple[int, str]]:
+        """The relation and the tail's name of each triple."""
+        text = self.item.document.text
+        return [(relation, text[slice(*tail)]) for (_, tail), relation, _ in self.triples]
+
+    def valuing_triples(self, weights: Iterable[float]) -> Self:
+        """Weigh each triple, and add its worth to both of its ends, since a window on either settles it."""
+        weighted = zip(self.triples, weights, strict=True)
+        triples = [(ends, relation, doubt * weight) for (ends, relation, doubt), weight in weighted]
+        doubt_at: dict[Stretch, float] = {}
+        for ends, _, doubt in triples:
+            for end in ends:
+                doubt_at[end] = doubt_at.get(end, 0) + doubt
+        worth = self.tags.copy()
+        for end, doubt in doubt_at.items():
+            tokens = tokens_in(self.offsets, end)
+            worth[tokens] += doubt / (tokens.stop - tokens.start)
+        return replace(self, triples=triples, scores=replace(self.scores, uncertainty=worth))
 
     def characters(self, window: Window) -> Stretch:
         """A window takes the spaces that follow it, so that neighbouring windows leave no gap."""
@@ -102,21 +128,13 @@ def _weigh(
     for stretch in item.open_stretches():
         free[tokens_in(offsets, stretch)] = True
 
-    triples: list[tuple[Pair, int, float]] = []
-    doubt_at: dict[Stretch, float] = {}
-    for link in analysis.likely_links() if recipe.relation_weight else ():
-        if not item.document.is_pair_decided(link.head, link.tail):
-            doubt = recipe.relation_weight * 4 * link.score * (1 - link.score)
-            triples.append(((link.head, link.tail), link.relation, doubt))
-            for end in link.head, link.tail:  # A window on either end settles the triple.
-                doubt_at[end] = doubt_at.get(end, 0) + doubt
-    worth = tags.copy()
-    for end, doubt in doubt_at.items():
-        tokens = tokens_in(offsets, end)
-        worth[tokens] += doubt / (tokens.stop - tokens.start)
-
+    triples = [
+        ((link.head, link.tail), link.relation, recipe.relation_weight * link.doubt)
+        for link in (analysis.likely_links() if recipe.relation_weight else ())
+        if not item.document.is_pair_decided(link.head, link.tail)
+    ]
     scores = TokenScores(
-        worth,
+        tags,
         free,
         _edges(item, analysis) if recipe.keeps_words_whole else None,
         barred=[(tokens.start, tokens.stop) for tokens in (tokens_in(offsets, one) for one in barred)],
@@ -128,20 +146,36 @@ def _weigh(
     return _Text(item, offsets, tags, triples, scores)
 
 
-def _select(scores: Sequence[TokenScores], count: int, settings: RoundSettings) -> list[Window]:
-    return select_windows(scores, count=count, min_length=settings.min_window, max_length=settings.max_window)
+def _with_triples(texts: Sequence[_Text], recipe: Recipe) -> list[_Text]:
+    """An answer is worth more where many texts raise the same doubt."""
+    claims = [text.claims() for text in texts]
+    counts = Counter(claim for own in claims for claim in set(own))
+    return [
+        text.valuing_triples(math.sqrt(counts[claim]) if recipe.prefers_common else 1 for claim in own)
+        for text, own in zip(texts, claims, strict=True)
+    ]
+
+
+def _select(
+    scores: Sequence[TokenScores], count: int, settings: RoundSettings, *, by_cost: bool
+) -> list[Window]:
+    # Without the cost of a task, nearly all windows would shrink to the least length.
+    shortest = settings.min_window if by_cost else settings.usual_window
+    return select_windows(scores, count=count, min_length=shortest, max_length=settings.max_window)
 
 
 def _distinct(texts: Sequence[_Text], count: int, settings: RoundSettings, cost: Cost | None) -> list[Window]:
     """Of several times as many candidates, those that teach most that the picks before them do not."""
-    windows = _select([text.scores for text in texts], _CANDIDATES_PER_PICK * count, settings)
+    windows = _select(
+        [text.scores for text in texts], _CANDIDATES_PER_PICK * count, settings, by_cost=cost is not None
+    )
     lessons, costs = [], []
     for window in windows:
         text = texts[window.sequence]
         ask = Ask(text.item.document.id, text.characters(window))
         lessons.append(text.lessons(window))
         # A scrap between two reviewed stretches is not made a bargain by its size.
-        size = max(window.end - window.start, settings.min_window)
+        size = max(window.end - window.start, settings.usual_window)
         costs.append(cost.of(ask, len(text.item.document.text)) if cost else size)
     return [windows[index] for index in cover(lessons, costs, count=count)]
 
@@ -163,7 +197,7 @@ def _at_random(
         TokenScores(rng.random(len(own)), own, text.scores.edges)
         for text, own in zip(texts, free, strict=True)
     ]
-    return _select(scores, count, settings)
+    return _select(scores, count, settings, by_cost=False)
 
 
 def _mostly_shared(first: Stretch, second: Stretch) -> bool:
@@ -204,13 +238,14 @@ def window_asks(
         else:
             tags = token_uncertainty(analysis.marginals, settings.strategy)
         texts.append(_weigh(item, analysis, tags, recipe, cost, barred.get(item.document.id, ())))
+    texts = _with_triples(texts, recipe)
 
     random_count = int(recipe.random_share * settings.top_k)
     count = settings.top_k - random_count
     if recipe.avoids_repeats:
         windows = _distinct(texts, count, settings, cost if recipe.counts_cost else None)
     else:
-        windows = _select([text.scores for text in texts], count, settings)
+        windows = _select([text.scores for text in texts], count, settings, by_cost=recipe.counts_cost)
     # Spread through the batch, since a round often comes before its end is reached.
     for number, window in enumerate(_at_random(texts, windows, random_count, settings, rng), 1):
         windows.insert(number * settings.top_k // random_count - 1, window)

@@ -22,6 +22,11 @@ class LikelyLink(NamedTuple):
     entities_score: float  # that both ends are entities
     link_score: float  # that they are linked, if they are entities
 
+    @property
+    def doubt(self) -> float:
+        """1 at even odds, and 0 for a certainty."""
+        return 4 * self.score * (1 - self.score)
+
 
 @dataclass(frozen=True)
 class Analysis:

@@ -141,7 +141,7 @@ class Simulation:
         return answered
 
     def _sized(self, settings: RoundSettings, characters: float) -> RoundSettings:
-        count = min(math.ceil(characters / settings.min_window), _MOST_TASKS)
+        count = min(math.ceil(characters / settings.usual_window), _MOST_TASKS)
         return settings.model_copy(update={"top_k": max(count, 1)})
 
     def _ask(self, seed: int) -> tuple[list[Ask], bool]:

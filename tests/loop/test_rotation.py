@@ -3,7 +3,8 @@ from hypothesis import strategies as st
 
 from spanloop.corpus import Document
 from spanloop.loop.pool import PoolText
-from spanloop.loop.rotation import Rotation, place_of, within_reach
+from spanloop.loop.rotation import Rotation, place_of, promise, within_reach
+from tests.loop.stand_in import Unsure
 
 
 def pool_of(count, waiting=()):
@@ -35,6 +36,13 @@ def test_the_best_so_far_stay_and_still_leave_room_for_all_the_rest():
         seen.update(numbers(part))
     assert len(seen) == 300
     assert numbers(rotation.part(items, 20)[0])[:10] == [7, *range(299, 290, -1)]
+
+
+def test_a_doubtful_link_promises_more_than_a_doubtful_tag():
+    sure, tag, link = (
+        promise(one, 14) for one in Unsure().analyse(["一二三四五", "一二疑四五", "药甲或症甲"])
+    )
+    assert sure < tag < link
 
 
 @given(st.sets(st.integers(0, 59)), st.integers(1, 400))

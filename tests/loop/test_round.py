@@ -12,6 +12,7 @@ from spanloop.loop.cost import Cost
 from spanloop.loop.pool import PoolText
 from spanloop.loop.round import choose
 from spanloop.loop.settings import RoundSettings
+from spanloop.loop.windows import Recipe
 from tests.loop.stand_in import SCHEMA, Unsure, asked, pool_of
 
 
@@ -89,6 +90,25 @@ def test_a_doubtful_link_draws_a_window_until_it_is_decided():
     assert asked(pool, Unsure(), top_k=1, method="sal", **THREE)[0][0] == "2"
     pool[1] = PoolText(Document("1", pool[1].document.text, checked_pairs=(((0, 2), (3, 5)),)))
     assert asked(pool, Unsure(), top_k=1, **THREE)[0][0] == "2"
+
+
+def test_a_doubt_that_many_texts_raise_comes_before_a_lone_one():
+    pool = pool_of("药甲或症甲一", *(f"药{name}或症乙一二" for name in "乙丙丁"))
+    assert asked(pool, Unsure(), top_k=1, **THREE)[0][0] == "1"
+    assert (
+        asked(pool, Unsure(), top_k=1, extras={"recipe": Recipe(prefers_common=False)}, **THREE)[0][0] == "0"
+    )
+
+
+def test_a_window_is_as_short_as_its_doubt_unless_nothing_counts_its_cost():
+    def length(text, **options):
+        ((_, (start, end)),) = asked(pool_of(text), Unsure(), top_k=1, **options)
+        return end - start
+
+    assert length("一" * 30 + "疑疑疑" + "一" * 30) == 3
+    assert length("一" * 30 + "疑" * 20 + "一" * 30) == 20
+    assert length("一" * 60, strategy="random") >= 14
+    assert length("一" * 30 + "疑" * 5 + "一" * 30, method="sal", min_window=5) == 5
 
 
 def test_a_batch_does_not_repeat_its_wording():
