@@ -118,8 +118,11 @@ class Publisher:
             studio.set_overlap(task_ids[ask], project.overlap)
 
         new = [ask for ask in asks if ask not in task_ids]
+        with_links = bool(queue.config.relations)
         datas = [
-            question_data(snapshot.sources[one.document_id], snapshot.texts[one.document_id], one)
+            question_data(
+                snapshot.sources[one.document_id], snapshot.texts[one.document_id], one, with_links=with_links
+            )
             for one in new
         ]
         # The main project names its companion before that gets a question, or the answer could go unread.

@@ -182,7 +182,7 @@ class Task(BaseModel):
         return self.overlap == 0
 
 
-def _hint(ask: Ask, text: str) -> str:
+def _hint(ask: Ask, text: str, with_links: bool) -> str:
     """The one line that tells an annotator what is wanted."""
     start, end = ask.window
     whole, quote = end - start == len(text), text[start:end].strip()
@@ -200,7 +200,9 @@ def _hint(ask: Ask, text: str) -> str:
             if whole
             else f"Mark the entities, no links, in: {quote}"
         )
-    wanted = "Label the whole text." if whole else f"Label only: {quote}"
+    # Most links leave a short window, and one that is not drawn is learned as absent.
+    part = "Label this part, with all its links into the grey" if with_links else "Label only"
+    wanted = "Label the whole text." if whole else f"{part}: {quote}"
     return f"No suggestions this time. {wanted}" if ask.kind == "blind" else wanted
 
 
@@ -209,7 +211,7 @@ def _users_data(source: Task) -> dict[str, Any]:
     return {key: value for key, value in source.data.items() if key not in ours}
 
 
-def question_data(source: Task, text: str, ask: Ask) -> dict[str, Any]:
+def question_data(source: Task, text: str, ask: Ask, *, with_links: bool = False) -> dict[str, Any]:
     """All of the source's data comes along, since the labeling config may show any of it."""
     data = {
         # A blind task asks what a window does. A column of the user's own by this name keeps its value.
@@ -218,7 +220,7 @@ def question_data(source: Task, text: str, ask: Ask) -> dict[str, Any]:
         "source_task": source.id,
         "window_start": ask.window[0],
         "window_end": ask.window[1],
-        HINT_KEY: _hint(ask, text),
+        HINT_KEY: _hint(ask, text, with_links),
     }
     if ask.kind != "window":
         question = _Question(kind=ask.kind, spans=ask.spans, label=ask.label)

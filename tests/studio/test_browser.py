@@ -173,7 +173,7 @@ def test_connect_label_retrain_correct_and_export(site, backend, page):
     text, (start, end) = task["data"]["body"], window_of(task)
     assert task["id"] == status.ranked[0] and end - start < len(text)
     assert task["predictions"][0]["model_version"] == status.model.version
-    expect(page.get_by_text(f"Label only: {text[start:end]}")).to_be_visible()
+    expect(page.get_by_text(f"with all its links into the grey: {text[start:end]}")).to_be_visible()
     expect(page.locator('.htx-highlight[data-label$="context"]').first).to_be_visible()
     truth = gold[text]
     expect(page.locator(".relations-overlay").get_by_text(truth.relations[0].label)).to_be_visible()
