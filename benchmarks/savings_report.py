@@ -9,6 +9,8 @@ from statistics import fmean
 
 import click
 import numpy as np
+from matplotlib import rc_context
+from matplotlib.rcsetup import cycler
 
 from spanloop.loop.simulation.checkpoint import Point
 from spanloop.loop.simulation.plots import COSTS, TITLES, plot_curves
@@ -17,6 +19,8 @@ Curve = list[Point]
 Arms = dict[str, list[Curve]]  # one curve for each seed
 
 PAPER_F1 = 0.5265
+# The shares of the pool's characters that all of the grid's runs pass through, after their seed.
+_GRID_SHARES = np.linspace(0.25, 0.6, 36)
 _SCORES = ("f1", "precision", "recall", "accuracy")
 
 
@@ -80,13 +84,24 @@ def at_equal_f1(arms: Arms, f1: float) -> str:
     return table([f"To reach {100 * f1:.2f}", *map(TITLES.__getitem__, COSTS)], rows)
 
 
+def on_the_way(arms: Arms) -> str:
+    """A mean along the curve varies less than one round's score."""
+
+    def mean_f1(curve: Curve) -> str:
+        shares, scores = ([point[key] for point in curve] for key in ("share_labelled", "f1"))
+        return f"{100 * np.interp(_GRID_SHARES, shares, scores).mean():.1f}"
+
+    rows = (
+        [name, ", ".join(map(mean_f1, curves))]
+        for name, curves in arms.items()
+        if all(curve[-1]["share_labelled"] >= _GRID_SHARES[-1] for curve in curves)
+    )
+    return table([f"From {_GRID_SHARES[0]:.0%} to {_GRID_SHARES[-1]:.0%} of the characters", "Mean F1"], rows)
+
+
 def merging(arms: Arms) -> str:
     points = (point for curves in arms.values() for curve in curves for point in curve)
-    gains = [
-        100 * (one["suggestion_entity_f1"] - one["entity_f1"])
-        for one in points
-        if one["suggestion_entity_f1"]
-    ]
+    gains = [100 * (one["suggestion_entity_f1"] - one["entity_f1"]) for one in points]
     lower = sum(gain < 0 for gain in gains)
     return f"Merging: entity F1 {min(gains):+.2f} to {max(gains):+.2f}, lower in {lower} of {len(gains)}.\n"
 
@@ -107,9 +122,16 @@ def main(curves: Path, out: Path) -> None:
             # Also the best score that both random sentences and the default reach.
             ends = (mean_curve(arms[name])[-1]["f1"] for name in ("random", "default") if name in arms)
             equal = (at_equal_f1(arms, f1) for f1 in (*marks, min(ends)))
-            click.echo("\n".join([at_the_end(arms), *equal, merging(arms)]))
+            click.echo("\n".join([at_the_end(arms), *equal]))
+    if chinese:
+        click.echo("\n".join([on_the_way(chinese), merging(chinese)]))
     plot(chinese, ("default", "random", "sdsal-least-confidence"), by_cost, out / "savings-cmeie.png")
-    plot(chinese, (name for name in chinese if "-" in name), by_cost, out / "savings-grid.png")
+    # A colour for each method, and a kind of line for each measure.
+    styles = cycler(color=["tab:blue", "tab:red", "tab:green", "black"]) * cycler(linestyle=["-", "--", ":"])
+    with rc_context({"axes.prop_cycle": styles}):
+        plot(
+            chinese, [*(name for name in chinese if "-" in name), "random"], by_cost, out / "savings-grid.png"
+        )
     panels = [*(("budget_spent", score) for score in _SCORES), ("cost", "f1"), ("edits", "f1")]
     plot(english, english, panels, out / "savings-ade.png")
 
